@@ -1,0 +1,1 @@
+"""Dropout, its mean net, its ensemble and the uncertainty it gives."""

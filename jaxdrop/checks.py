@@ -1,0 +1,64 @@
+"""Argument checks. Shapes are always checked; values whenever they are not being traced."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_concrete(tree: Any) -> bool:
+    """Whether the values can be read now, which is not so under `jit`, `vmap` or `grad`."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def require(name: str, values: Any, valid: np.ndarray, expected: str) -> None:
+    """Raise for the first entry of `values` that is not `valid`, with its place and value."""
+    if not np.all(valid):
+        place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
+        where = f"{name}{list(place)}" if place else name
+        raise ValueError(f"{name} must be {expected}, but {where} is {np.asarray(values)[place]!s}")
+
+
+def check_count(name: str, count: Any, minimum: int = 1) -> int:
+    """Return `count` as an int, if it is a whole number of at least `minimum`."""
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {count!r}")
+    return int(count)
+
+
+def check_rate(name: str, rate: Any) -> None:
+    if not isinstance(rate, numbers.Real | np.ndarray | jax.Array):
+        raise ValueError(f"{name} must be a number in [0, 1), got {rate!r}")
+    if is_concrete(rate):
+        rate = np.asarray(rate)
+        require(name, rate, (rate >= 0) & (rate < 1), "a probability of dropping in [0, 1)")
+
+
+def check_finite(name: str, array: Any) -> None:
+    if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.inexact):
+        require(name, array, np.isfinite(np.asarray(array)), "finite")
+
+
+def check_labels(name: str, labels: Any, classes: int) -> None:
+    if not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise ValueError(f"{name} must hold integer class labels, got dtype {labels.dtype}")
+    if is_concrete(labels):
+        labels = np.asarray(labels)
+        valid = (labels >= 0) & (labels < classes)
+        require(name, labels, valid, f"class labels from 0 to {classes - 1}")
+
+
+def as_rows(name: str, data: Any) -> Any:
+    """Return `data` as an array of at least one row, all finite in the precision JAX will use."""
+    if not isinstance(data, jax.Array):
+        data = np.asarray(data)
+        if not (jnp.issubdtype(data.dtype, jnp.number) or data.dtype == bool):
+            raise ValueError(f"{name} must hold numbers, got dtype {data.dtype}")
+        with np.errstate(over="ignore"):  # an overflow is reported below, as an infinity
+            data = data.astype(jax.dtypes.canonicalize_dtype(data.dtype), copy=False)
+    if data.ndim == 0 or data.size == 0:
+        raise ValueError(f"{name} must have at least one row of data, got shape {data.shape}")
+    check_finite(name, data)
+    return data
