@@ -1,0 +1,1 @@
+"""Scores, quality measures, calibration and acquisition, on plain arrays."""

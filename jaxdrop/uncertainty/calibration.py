@@ -1,0 +1,180 @@
+"""Repair of over- or underconfidence. Fit on held-out rows, never on those used for training."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxdrop.uncertainty.classification import at_labels
+from jaxdrop.uncertainty.inputs import (
+    as_floats,
+    as_fraction,
+    as_gaussian,
+    as_labelled,
+    as_labels,
+    as_logits,
+    as_positive,
+    as_probs,
+    as_regression,
+    as_scalar,
+)
+from jaxdrop.uncertainty.ranking import sort
+from jaxdrop.uncertainty.regression import around
+
+__all__ = [
+    "apply_temperature",
+    "class_scores",
+    "conformal_intervals",
+    "conformal_sets",
+    "conformal_threshold",
+    "fit_temperature",
+    "fit_variance_scale",
+    "residual_scores",
+]
+
+MAX_TEMPERATURE = 1000.0
+
+
+def fit_temperature(
+    logits: Float[ArrayLike, "*rows classes"], labels: Int[ArrayLike, "*rows"]
+) -> Float[Array, ""]:
+    """The T in [0.001, 1000] that minimises the log-loss of softmax(logits / T) (Guo et al., 2017).
+
+    This takes logits: for an ensemble, pass the logarithm of its probabilities. A logit may be
+    -inf, and a row whose label has that logit is ignored, since no temperature can help it.
+
+    >>> print(f"{fit_temperature([[4.0, 0.0]] * 4, [0, 0, 0, 1]):.3f}")
+    3.641
+    """
+    logits = as_logits(logits)
+    return _fit_temperature(logits, as_labels(labels, "logits", logits))
+
+
+@jax.jit
+def _fit_temperature(logits: Array, labels: Array) -> Array:
+    logits = logits - logits.max(-1, keepdims=True)
+    leads = logits - at_labels(logits, labels)[..., None]
+    leads = jnp.where(jnp.isfinite(leads), leads, 0)
+
+    def slope(log_temperature: Array) -> Array:
+        """The log-loss's derivative in 1 / T. The loss is convex in that, so there is one root."""
+        return jnp.mean(jnp.sum(_soften(logits, jnp.exp(log_temperature)) * leads, axis=-1))
+
+    def bisect(slope: Any, start: Array) -> Array:
+        steps = 4 * 0.5 ** jnp.arange(jnp.finfo(start.dtype).nmant, dtype=start.dtype)
+        return jax.lax.scan(lambda x, step: (x + step * jnp.sign(slope(x)), None), start, steps)[0]
+
+    def divide(linear: Any, value: Array) -> Array:
+        curvature = linear(jnp.ones_like(value))
+        return value / jnp.where(jnp.abs(curvature) > 1e-18, curvature, jnp.inf)
+
+    root = jax.lax.custom_root(slope, jnp.zeros((), logits.dtype), bisect, divide)
+    return jnp.clip(jnp.exp(root), 1 / MAX_TEMPERATURE, MAX_TEMPERATURE)
+
+
+def apply_temperature(
+    logits: Float[ArrayLike, "*rows classes"], temperature: Float[ArrayLike, ""]
+) -> Float[Array, "*rows classes"]:
+    """softmax(logits / temperature): logits in, probabilities out, in the same order of classes."""
+    temperature = as_positive("temperature", as_scalar("temperature", temperature))
+    return _apply_temperature(as_logits(logits), temperature)
+
+
+@jax.jit
+def _apply_temperature(logits: Array, temperature: Array) -> Array:
+    return _soften(logits - logits.max(-1, keepdims=True), temperature)
+
+
+def _soften(logits: Array, temperature: Array) -> Array:
+    """The softmax of logits whose maximum is 0. A floor under -inf keeps gradients finite."""
+    weights = jnp.exp(jnp.maximum(logits, -1e15) / temperature)
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def fit_variance_scale(
+    mean: Float[ArrayLike, "*shape"],
+    variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The factor on `variance` that maximises the Gaussian likelihood: mean((y - mean)² / variance).
+
+    It is at least the float type's epsilon, so that a perfect fit leaves a positive variance.
+    """
+    return _fit_variance_scale(*as_regression(mean, variance, targets))
+
+
+@jax.jit
+def _fit_variance_scale(mean: Array, variance: Array, targets: Array) -> Array:
+    return jnp.maximum(jnp.mean(jnp.square(targets - mean) / variance), jnp.finfo(mean.dtype).eps)
+
+
+def conformal_threshold(scores: Float[ArrayLike, " rows"], alpha: float) -> Float[Array, ""]:
+    """The ⌈(n + 1)(1 - alpha)⌉-th smallest of n held-out scores, or infinity if there are too few.
+
+    A new row's score is at most this with probability at least 1 - alpha, if it and the held-out
+    rows are exchangeable (Vovk et al., 2005). That is an average over rows and over held-out sets,
+    not a promise for any one row. `alpha` is static.
+
+    >>> float(conformal_threshold(range(1, 20), 0.1)), float(conformal_threshold(range(1, 6), 0.1))
+    (18.0, inf)
+    """
+    scores = as_floats("scores", scores, finite=False)
+    if scores.ndim != 1:  # outputs of one row are not exchangeable with those of other rows
+        raise ValueError(f"scores must have one score for each row, got shape {scores.shape}")
+    rank = math.ceil((scores.size + 1) * (1 - as_fraction("alpha", alpha)))
+    return jnp.asarray(sort(scores)[rank - 1] if rank <= scores.size else jnp.inf, scores.dtype)
+
+
+def class_scores(
+    probs: Float[ArrayLike, "*rows classes"], labels: Int[ArrayLike, "*rows"]
+) -> Float[Array, "*rows"]:
+    """1 - p_label, of probabilities: the conformal scores that go with `conformal_sets`."""
+    return _class_scores(*as_labelled(probs, labels))
+
+
+@jax.jit
+def _class_scores(probs: Array, labels: Array) -> Array:
+    return 1 - at_labels(probs, labels)
+
+
+def conformal_sets(
+    probs: Float[ArrayLike, "*rows classes"], threshold: Float[ArrayLike, ""]
+) -> Bool[Array, "*rows classes"]:
+    """Which classes have 1 - p ≤ threshold, of probabilities. The top class is always included."""
+    return _conformal_sets(as_probs("probs", probs), as_scalar("threshold", threshold))
+
+
+@jax.jit
+def _conformal_sets(probs: Array, threshold: Array) -> Array:
+    return (1 - probs <= threshold) | (probs == probs.max(-1, keepdims=True))
+
+
+def residual_scores(
+    mean: Float[ArrayLike, "*shape"],
+    variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, "*shape"]:
+    """|target - mean| / √variance: the conformal scores that go with `conformal_intervals`.
+
+    With several outputs, each row's largest score gives intervals that cover all of them at once.
+    """
+    return _residual_scores(*as_regression(mean, variance, targets))
+
+
+@jax.jit
+def _residual_scores(mean: Array, variance: Array, targets: Array) -> Array:
+    return jnp.abs(targets - mean) / jnp.sqrt(variance)
+
+
+def conformal_intervals(
+    mean: Float[ArrayLike, "*shape"],
+    variance: Float[ArrayLike, "..."],
+    threshold: Float[ArrayLike, ""],
+) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+    """(lower, upper) = mean ∓ threshold √variance. A constant variance gives a constant width."""
+    threshold = as_positive(
+        "threshold", as_scalar("threshold", threshold), or_zero=True, finite=False
+    )
+    return around(*as_gaussian(mean, variance), threshold)

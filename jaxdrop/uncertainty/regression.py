@@ -1,0 +1,158 @@
+"""How good a predicted Gaussian, an equal mixture of Gaussians, or an interval is.
+
+Spreads are variances, never standard deviations. A variance may have any shape that broadcasts to
+its mean's. Rows are on axis 0 of `targets`, and any further axes are the outputs of one row.
+"""
+
+import math
+import statistics
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxdrop.checks import is_concrete, require
+from jaxdrop.uncertainty.inputs import as_floats, as_fraction, as_gaussian, as_like, as_regression
+
+
+def gaussian_log_likelihood(
+    mean: Float[ArrayLike, "*shape"],
+    variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The mean over rows of log N(target; mean, variance), summed over a row's outputs."""
+    return _gaussian_log_likelihood(*as_regression(mean, variance, targets))
+
+
+@jax.jit
+def _gaussian_log_likelihood(mean: Array, variance: Array, targets: Array) -> Array:
+    return _log_density(mean, variance, targets).mean()
+
+
+def _log_density(mean: Array, variance: Array, targets: Array) -> Float[Array, " rows"]:
+    each = -(jnp.square(targets - mean) / variance + jnp.log(2 * math.pi * variance)) / 2
+    return each.sum(tuple(range(1, each.ndim)))
+
+
+def mixture_log_likelihood(
+    member_mean: Float[ArrayLike, "members *shape"],
+    member_variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The mean over rows of log mean_m N(target; mean_m, variance_m), joint over a row's outputs."""
+    return _mixture_log_likelihood(*_as_mixture(member_mean, member_variance, targets))
+
+
+@jax.jit
+def _mixture_log_likelihood(means: Array, variances: Array, targets: Array) -> Array:
+    variances = jnp.broadcast_to(variances, means.shape)
+    each = jax.vmap(_log_density, (0, 0, None))(means, variances, targets)
+    return jax.nn.logsumexp(each, axis=0).mean() - math.log(len(means))
+
+
+def _as_mixture(means: Any, variances: Any, targets: Any) -> tuple[Array, Array, Array]:
+    means = as_floats("member_mean", means, axes=("members",))
+    means, variances = as_gaussian(means, variances, prefix="member_")
+    return means, variances, as_like("targets", targets, means.shape[1:], "one member's mean")
+
+
+def gaussian_crps(
+    mean: Float[ArrayLike, "*shape"],
+    variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The continuous ranked probability score, E|X - y| - E|X - X'| / 2, over rows and outputs.
+
+    X and X' are independent draws from the prediction. It is in the units of the targets y, lower
+    is better, and it tends to the mean absolute error as the variance tends to 0.
+    """
+    return _gaussian_crps(*as_regression(mean, variance, targets))
+
+
+@jax.jit
+def _gaussian_crps(mean: Array, variance: Array, targets: Array) -> Array:
+    return jnp.mean(_expected_abs(mean - targets, variance) - jnp.sqrt(variance / math.pi))
+
+
+def _expected_abs(mean: Array, variance: Array) -> Array:
+    """E|X| for X ~ N(mean, variance)."""
+    scale = jnp.sqrt(2 * variance)
+    z = mean / scale
+    return mean * jax.lax.erf(z) + scale * jnp.exp(-z * z) / math.sqrt(math.pi)
+
+
+def mixture_crps(
+    member_mean: Float[ArrayLike, "members *shape"],
+    member_variance: Float[ArrayLike, "..."],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The score of `gaussian_crps` for an equal mixture, in closed form (Grimit et al., 2006).
+
+    Time grows with members², and memory only with members.
+    """
+    return _mixture_crps(*_as_mixture(member_mean, member_variance, targets))
+
+
+@jax.jit
+def _mixture_crps(means: Array, variances: Array, targets: Array) -> Array:
+    variances = jnp.broadcast_to(variances, means.shape)
+
+    @jax.checkpoint  # or the gradient would store every pair of members
+    def distance_to_all(member: tuple[Array, Array]) -> Array:
+        mean, variance = member
+        return _expected_abs(means - mean, variances + variance).mean()
+
+    spread = jax.lax.map(distance_to_all, (means, variances)).mean()
+    return _expected_abs(means - targets, variances).mean() - spread / 2
+
+
+def gaussian_interval(
+    mean: Float[ArrayLike, "*shape"], variance: Float[ArrayLike, "..."], level: float = 0.95
+) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
+    """The central interval (lower, upper) that holds `level` of a Gaussian. `level` is static."""
+    z = -statistics.NormalDist().inv_cdf(float(1 - as_fraction("level", level)) / 2)
+    return around(*as_gaussian(mean, variance), z)
+
+
+@jax.jit
+def around(mean: Array, variance: Array, deviations: ArrayLike) -> tuple[Array, Array]:
+    """mean ± deviations √variance, rounded outward so that a target on the edge is inside."""
+    half = deviations * jnp.sqrt(variance) * (1 + 4 * jnp.finfo(mean.dtype).eps)
+    return mean - half, mean + half
+
+
+def interval_coverage(
+    lower: Float[ArrayLike, "*shape"],
+    upper: Float[ArrayLike, "*shape"],
+    targets: Float[ArrayLike, "*shape"],
+) -> Float[Array, ""]:
+    """The share of targets with lower ≤ target ≤ upper. The ends may be infinite."""
+    lower, upper = _as_interval(lower, upper)
+    return _interval_coverage(lower, upper, as_like("targets", targets, lower.shape, "lower"))
+
+
+@jax.jit
+def _interval_coverage(lower: Array, upper: Array, targets: Array) -> Array:
+    return jnp.mean((lower <= targets) & (targets <= upper), dtype=targets.dtype)
+
+
+def interval_width(
+    lower: Float[ArrayLike, "*shape"], upper: Float[ArrayLike, "*shape"]
+) -> Float[Array, ""]:
+    """mean(upper - lower). The ends may be infinite."""
+    return _interval_width(*_as_interval(lower, upper))
+
+
+@jax.jit
+def _interval_width(lower: Array, upper: Array) -> Array:
+    return jnp.mean(upper - lower)
+
+
+def _as_interval(lower: Any, upper: Any) -> tuple[Array, Array]:
+    lower = as_floats("lower", lower, finite=False)
+    upper = as_like("upper", upper, lower.shape, "lower", finite=False)
+    if is_concrete((lower, upper)):
+        require("upper", upper, np.asarray(upper) >= np.asarray(lower), "at least lower")
+    return lower, upper
