@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxdrop.checks import check_count
 from jaxdrop.uncertainty.inputs import as_member_probs
-from jaxdrop.uncertainty.resampling import map_in_batches
 from jaxdrop.uncertainty.scores import entropy, floored_log, mutual_information
 
 __all__ = ["Batch", "bald", "batch_bald"]
@@ -87,38 +86,39 @@ def _as_pool(member_probs: Any, size: int) -> tuple[Array, int]:
 @partial(jax.jit, static_argnames=("size", "configurations"))
 def _batch_bald(key: PRNGKeyArray, member_probs: Array, size: int, configurations: int) -> Batch:
     members, rows, classes = member_probs.shape
-    pool, entropies = member_probs.transpose(1, 2, 0), entropy(member_probs)
+    entropies = jax.lax.map(entropy, member_probs)
 
     def pick(state: tuple[_Labellings, Array], key: PRNGKeyArray) -> tuple[Any, Batch]:
         labellings, taken = state
-        gains = _gains(labellings, pool, entropies)
+        gains = _gains(labellings, member_probs, entropies)
         row = jnp.where(taken, -jnp.inf, gains).argmax()
-        return (_extend(key, labellings, pool[row]), taken.at[row].set(True)), Batch(
+        return (_extend(key, labellings, member_probs[:, row].T), taken.at[row].set(True)), Batch(
             row, gains[row]
         )
 
     slots = min(configurations, classes ** (size - 1))
     start = _Labellings(
-        jax.nn.one_hot(0, slots, dtype=pool.dtype),
-        jax.nn.log_softmax(jnp.zeros((slots, members), pool.dtype)),
+        jax.nn.one_hot(0, slots, dtype=entropies.dtype),
+        jax.nn.log_softmax(jnp.zeros((slots, members), entropies.dtype)),
     )
     return jax.lax.scan(pick, (start, jnp.zeros(rows, bool)), jax.random.split(key, size))[1]
 
 
 def _gains(
     labellings: _Labellings,
-    pool: Float[Array, "rows classes members"],
+    member_probs: Float[Array, "members rows classes"],
     entropies: Float[Array, "members rows"],
 ) -> Float[Array, " rows"]:
     """Each row's mutual information under the posterior over members, averaged over labellings."""
     weights, posterior = labellings.weights, jnp.exp(labellings.log_posterior)
 
-    def total_entropy(row: Float[Array, "classes members"]) -> Array:
-        predicted = _dot(row, posterior.T)
+    def total_entropy(row: Int[Array, ""]) -> Array:
+        predicted = _dot(member_probs[:, row].T, posterior.T)
         return -jnp.sum(weights * predicted * floored_log(predicted))
 
-    batch = max(1, BATCH_ELEMENTS // (pool.shape[1] * len(weights)))
-    total = map_in_batches(total_entropy, pool, batch)
+    _, rows, classes = member_probs.shape
+    batch = max(1, BATCH_ELEMENTS // (classes * len(weights)))
+    total = jax.lax.map(total_entropy, jnp.arange(rows), batch_size=batch)
     # Taking both terms over the same labellings cancels most of their sampling error.
     return jnp.maximum(total - _dot(_dot(weights, posterior), entropies), 0)
 

@@ -63,10 +63,12 @@ def _fit_temperature(logits: Array, labels: Array) -> Array:
         return jnp.mean(jnp.sum(_soften(logits, jnp.exp(log_temperature)) * leads, axis=-1))
 
     def bisect(slope: Any, start: Array) -> Array:
+        # The steps add up to 8, past log(1000), and a flat loss leaves T at 1.
         steps = 4 * 0.5 ** jnp.arange(jnp.finfo(start.dtype).nmant, dtype=start.dtype)
         return jax.lax.scan(lambda x, step: (x + step * jnp.sign(slope(x)), None), start, steps)[0]
 
     def divide(linear: Any, value: Array) -> Array:
+        """Solve for the root's derivative, which is taken as 0 where the loss is flat."""
         curvature = linear(jnp.ones_like(value))
         return value / jnp.where(jnp.abs(curvature) > 1e-18, curvature, jnp.inf)
 
@@ -98,16 +100,16 @@ def fit_variance_scale(
     variance: Float[ArrayLike, "..."],
     targets: Float[ArrayLike, "*shape"],
 ) -> Float[Array, ""]:
-    """The factor on `variance` that maximises the Gaussian likelihood: mean((y - mean)² / variance).
+    """The factor on `variance` of highest Gaussian likelihood: mean((y - mean)² / variance).
 
-    It is at least the float type's epsilon, so that a perfect fit leaves a positive variance.
+    It is at least 1e-18, so that a perfect fit leaves a positive variance.
     """
     return _fit_variance_scale(*as_regression(mean, variance, targets))
 
 
 @jax.jit
 def _fit_variance_scale(mean: Array, variance: Array, targets: Array) -> Array:
-    return jnp.maximum(jnp.mean(jnp.square(targets - mean) / variance), jnp.finfo(mean.dtype).eps)
+    return jnp.maximum(jnp.mean(jnp.square(targets - mean) / variance), 1e-18)
 
 
 def conformal_threshold(scores: Float[ArrayLike, " rows"], alpha: float) -> Float[Array, ""]:

@@ -90,7 +90,7 @@ def reliability(
 
 def _binned(
     probs: ArrayLike, labels: ArrayLike, bins: int, binning: Binning
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, Array, ArrayLike]:
     """Each row's confidence, whether it is right, and the edges between the bins."""
     bins = check_count("bins", bins)
     if binning not in get_args(Binning):

@@ -24,7 +24,7 @@ class RiskCoverage(NamedTuple):
 
 
 def sort(values: Any) -> Any:
-    """Flatten and sort; in NumPy if the values can be read, as XLA's CPU sort is 30 times slower."""
+    """Flatten and sort; in NumPy if the values can be read: XLA's CPU sort is 30 times slower."""
     return np.sort(np.asarray(values), None) if is_concrete(values) else jnp.sort(values, None)
 
 

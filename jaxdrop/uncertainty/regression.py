@@ -41,7 +41,7 @@ def mixture_log_likelihood(
     member_variance: Float[ArrayLike, "..."],
     targets: Float[ArrayLike, "*shape"],
 ) -> Float[Array, ""]:
-    """The mean over rows of log mean_m N(target; mean_m, variance_m), joint over a row's outputs."""
+    """The mean over rows of log mean_m N(target; mean_m, variance_m), joint over its outputs."""
     return _mixture_log_likelihood(*_as_mixture(member_mean, member_variance, targets))
 
 

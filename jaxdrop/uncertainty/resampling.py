@@ -11,9 +11,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from jaxdrop.checks import check_count
 from jaxdrop.uncertainty.inputs import as_array, as_fraction, check_numbers
 
-# How many resampled numbers are held at once, unless one resample is larger.
-BATCH_ELEMENTS = 2**18
-
 
 class Interval(NamedTuple):
     estimate: Float[Array, "*shape"]
@@ -64,20 +61,14 @@ def _percentiles(
     tail: float,
     paired: bool,
 ) -> tuple[Array, Array]:
+    def draw(key: PRNGKeyArray, sample: Array) -> Array:
+        # Half the random bits of `randint`, for a bias of rows / 2^32 in a row's chance.
+        return sample[jax.random.bits(key, (len(sample),), jnp.uint32) % len(sample)]
+
     def resampled(key: PRNGKeyArray) -> Array:
         keys = [key] * len(samples) if paired else jax.random.split(key, len(samples))
-        return statistic(*map(jax.random.choice, keys, samples, [(len(s),) for s in samples]))
+        return statistic(*map(draw, keys, samples))
 
-    batch = max(1, BATCH_ELEMENTS // sum(sample.size for sample in samples))
-    values = map_in_batches(resampled, jax.random.split(key, resamples), batch)
+    values = jax.lax.map(resampled, jax.random.split(key, resamples))  # one resample in memory
     lower, upper = jnp.quantile(values, jnp.array([tail, 1 - tail]), axis=0)
     return lower, upper
-
-
-def map_in_batches(function: Callable[[Array], Array], items: Array, batch: int) -> Array:
-    """`lax.map` with a `batch_size`, but padded: a remainder would compile `function` twice."""
-    steps = -(-len(items) // batch)
-    size = -(-len(items) // steps)
-    index = jnp.arange(steps * size).reshape(steps, size) % len(items)
-    results = jax.lax.map(lambda rows: jax.vmap(function)(items[rows]), index)
-    return results.reshape(-1, *results.shape[2:])[: len(items)]

@@ -1,0 +1,94 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from jaxdrop.plots import uncertainty as plots
+
+PROBS, LABELS = [[0.9, 0.1], [0.9, 0.1], [0.4, 0.6]], [0, 1, 1]
+CORNERS = [[0, 0], [0, 1], [1, 0], [1, 1]]
+IMAGES = np.arange(3 * 16).reshape(3, 16)
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_reliability_draws_the_filled_bins_with_wilson_intervals(ax):
+    assert plots.reliability(PROBS, LABELS, ax=ax) is ax
+    assert_allclose(ax.lines[1].get_xydata(), [[0.6, 1], [0.9, 0.5]], 1e-6)
+    expected = stats.binomtest(1, 2).proportion_ci(method="wilson")
+    assert_allclose(ax.collections[0].get_segments()[1][:, 1], expected, atol=1e-4)
+    plots.reliability(PROBS, [0, 0, 1], label="other", ax=ax)
+    assert legend(ax) == ["calibrated", "model (ECE 0.400)", "other (ECE 0.200)"]
+
+
+def test_risk_coverage_draws_the_curve_and_its_references(ax):
+    assert plots.risk_coverage([1, 2], [1, 0], ax=ax) is ax
+    assert_allclose([line.get_ydata() for line in ax.lines], [[0.5, 0.5], [0, 0.5], [1, 0.5]])
+    assert legend(ax)[-1] == "model (area 0.75)"
+
+
+def test_novelty_draws_shares_on_common_bins(ax):
+    assert plots.novelty([1, 2, 3, 4], [2.5, 5, 6, 7], bins=2, ax=ax) is ax
+    assert_allclose([p.get_data().values for p in ax.patches], [[0.75, 0.25], [0.25, 0.75]])
+    assert ax.get_legend().get_title().get_text() == "AUROC 0.875\nFPR at 95% recall 0.500"
+
+
+def test_bands_sort_x_and_take_the_root_of_each_variance(ax):
+    assert plots.bands([[1], [0]], [5, 3], 1, [[9], [4]], data=([0], [2]), ax=ax) is ax
+    assert_allclose(ax.lines[0].get_xydata(), [[0, 3], [1, 5]])
+    total, noise = (band.get_paths()[0].get_extents().intervaly for band in ax.collections[:2])
+    assert_allclose(total, [3 - 1.96 * 2, 5 + 1.96 * 3], atol=1e-3)
+    assert_allclose(noise, [3 - 1.96, 5 + 1.96], atol=1e-3)
+
+
+def test_uncertainty_map_spans_the_scores_and_draws_each_class(ax):
+    data = CORNERS, [0, 1, 1, 1]
+    assert plots.uncertainty_map(CORNERS, [2, 3, 3, 4], data=data, ax=ax) is ax
+    field, *classes = ax.collections
+    assert (field.zmin, field.zmax) == (2, 4)
+    assert [len(points.get_offsets()) for points in classes] == [1, 3]
+
+
+@pytest.mark.parametrize("shape", [(3, 16), (3, 4, 4), (3, 4, 4, 1)])
+def test_least_certain_shows_the_highest_scores_first(ax, shape):
+    arguments = IMAGES.reshape(shape), PROBS, [0.1, 0.5, 0.7], LABELS, 2
+    assert plots.least_certain(*arguments, class_names=["cat", "dog"], ax=ax) is ax
+    assert_allclose([image.get_array() for image in ax.images], IMAGES[[2, 1]].reshape(2, 4, 4))
+    assert ax.texts[0].get_text() == "label dog\ndog: 60%\ncat: 40%\nscore 0.7"
+    assert [text.get_color() for text in ax.texts] == ["black", "firebrick"]
+
+
+def test_a_figure_is_made_when_no_axes_are_given():
+    plt.switch_backend("agg")
+    ax = plots.least_certain(IMAGES, PROBS, [1, 2, 3])
+    ax.figure.canvas.draw()
+    plt.close(ax.figure)
+    assert len(ax.images) == 3
+
+
+@pytest.mark.parametrize(
+    ("plot", "arguments", "message"),
+    [
+        (plots.reliability, ([[2, -1]], [0]), "probs must be probabilities"),
+        (plots.novelty, ([1], [2], 0), "bins must be"),
+        (plots.bands, ([0, 1], [1, 2, 3], 1, 2), r"mean must have shape \(2,\)"),
+        (plots.bands, ([0, 1], [1, 2], -1, 2), "noise_variance must be positive"),
+        (plots.uncertainty_map, (IMAGES, [1, 2, 3]), r"grid must have shape \(3, 2\)"),
+        (plots.least_certain, (IMAGES[:, :15], PROBS, [1, 2, 3]), "images must be flat and square"),
+        (plots.least_certain, (IMAGES[:2], PROBS, [1, 2]), r"probs must have shape \(2, 2\)"),
+    ],
+)
+def test_bad_input_is_named_before_a_figure_is_opened(plot, arguments, message):
+    before = plt.get_fignums()
+    with pytest.raises(ValueError, match=message):
+        plot(*arguments)
+    assert plt.get_fignums() == before
