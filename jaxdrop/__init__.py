@@ -1,1 +1,34 @@
 """Dropout, its mean net, its ensemble and the uncertainty it gives."""
+
+import importlib
+from types import ModuleType
+
+from jaxdrop.ensemble.combine import mixture, product
+from jaxdrop.ensemble.exact import exact_ensemble
+from jaxdrop.ensemble.moments import moment_ensemble, output_moments
+from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.ensemble.sampled import sample_ensemble, sample_members
+from jaxdrop.keys import stratified_keys
+from jaxdrop.nets.forward import activations, apply, sample_masks
+from jaxdrop.nets.heads import Gaussian, Softmax
+from jaxdrop.nets.images import Conv, Flatten, MaxPool, MeanPool
+from jaxdrop.nets.layers import Activation, Dense, Layer
+from jaxdrop.nets.net import Net, init, mean_net, mlp
+from jaxdrop.nets.noise import Dropout, Noise
+from jaxdrop.nets.variants import ChannelDropout, ConcreteDropout, GaussianDropout
+from jaxdrop.training.epoch import TrainState
+from jaxdrop.training.loop import History, fit
+from jaxdrop.training.train import DivergenceError, train
+from jaxdrop.uncertainty import acquisition, calibration, metrics
+
+__all__ = [
+    "Activation", "ChannelDropout", "ConcreteDropout", "Conv", "Dense", "DivergenceError", "Dropout", "Ensemble", "Flatten", "Gaussian", "GaussianDropout", "History", "Layer", "MaxPool", "MeanPool", "Net", "Noise", "Softmax", "TrainState",
+    "acquisition", "activations", "apply", "calibration", "exact_ensemble", "fit", "init", "mean_net", "metrics", "mixture", "mlp", "moment_ensemble", "output_moments", "product", "sample_ensemble", "sample_masks", "sample_members", "stratified_keys", "train",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Load on first use the modules that need more than the numerical core does."""
+    if name in ("analysis", "data", "plots"):
+        return importlib.import_module(f"jaxdrop.{name}")
+    raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")

@@ -29,8 +29,8 @@ def check_count(name: str, count: Any, minimum: int = 1) -> int:
 
 
 def check_rate(name: str, rate: Any) -> None:
-    if not isinstance(rate, numbers.Real | np.ndarray | jax.Array):
-        raise ValueError(f"{name} must be a number in [0, 1), got {rate!r}")
+    if not isinstance(rate, numbers.Real | np.ndarray | jax.Array) or np.ndim(rate):  # type: ignore[arg-type]
+        raise ValueError(f"{name} must be one number in [0, 1), got {rate!r}")
     if is_concrete(rate):
         rate = np.asarray(rate)
         require(name, rate, (rate >= 0) & (rate < 1), "a probability of dropping in [0, 1)")
@@ -62,3 +62,20 @@ def as_rows(name: str, data: Any) -> Any:
         raise ValueError(f"{name} must have at least one row of data, got shape {data.shape}")
     check_finite(name, data)
     return data
+
+
+def as_batch(name: str, data: Any) -> Any:
+    """As `as_rows`, but refuse a vector, which could be one row or one feature."""
+    data = as_rows(name, data)
+    if data.ndim < 2:
+        raise ValueError(f"{name} must have shape (rows, features), got {data.shape}")
+    return data
+
+
+def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
+    if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or np.ndim(value):  # type: ignore[arg-type]
+        raise ValueError(f"{name} must be one number, got {value!r}")
+    if is_concrete(value):
+        value = np.asarray(value)
+        valid = np.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
+        require(name, value, valid, "finite and at least 0" if or_zero else "finite and positive")

@@ -1,0 +1,7 @@
+"""The mean net against its ensemble."""
+
+from jaxdrop.analysis.comparison import compare
+from jaxdrop.analysis.gaps import Gap
+from jaxdrop.analysis.report import Report
+
+__all__ = ["Gap", "Report", "compare"]

@@ -1,0 +1,134 @@
+"""The result of `compare`, as text, HTML, a figure and JSON."""
+
+import html
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxdrop.analysis.gaps import Gap
+from jaxdrop.ensemble.result import Ensemble
+
+_TITLES = {"log_loss": "log-loss", "kl": "KL", "rmse": "RMSE"}
+_LEGEND = (
+    "Gaps are to the mean net, ± their Monte Carlo error; distance (root mean square) and KL are "
+    "debiased.\nA gap is real, within sampling noise, or equal to rounding."
+)
+
+
+class Row(NamedTuple):
+    """One way to predict: its scores, its gaps to the mean net, and the largest on any output."""
+
+    scores: dict[str, float]
+    gaps: dict[str, Gap]
+    largest_difference: float
+
+
+class Point(NamedTuple):
+    """The gaps of one sampled ensemble as (value, standard error), sampling noise included."""
+
+    members: int
+    gaps: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `compare` found.
+
+    Attributes:
+        rows: For "mean net", "sampled geometric", "sampled arithmetic" and, where they were
+            computed, "exact geometric" and "exact arithmetic".
+        convergence: The gaps as members grow, for each mean and kind of mask.
+        ensembles: The "mean net", "sampled" and perhaps "exact" results, row by row.
+    """
+
+    rows: dict[str, Row]
+    convergence: dict[str, list[Point]]
+    ensembles: dict[str, Ensemble]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of rows, and of members in each ensemble."""
+        members = {name: int(e.members[0]) for name, e in self.ensembles.items() if name != "mean net"}
+        return {"rows": len(self.ensembles["sampled"].members), **members}
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = {
+            name: row._asdict() | {"gaps": {key: gap._asdict() for key, gap in row.gaps.items()}}
+            for name, row in self.rows.items()
+        }
+        curves = {name: [p._asdict() for p in points] for name, points in self.convergence.items()}
+        return {"counts": self.counts, "rows": rows, "convergence": curves}
+
+    def to_json(self, path: str | Path | None = None) -> str:
+        """The report as JSON, which is also written to `path` if one is given."""
+        text = json.dumps(self.to_dict(), indent=2)
+        if path is not None:
+            Path(path).write_text(text + "\n")
+        return text
+
+    def plot(self, ax: Any = None, measure: str = "distance") -> Any:
+        """Draw how a gap converges as members grow, and return the axes."""
+        from jaxdrop import plots  # matplotlib is slow to import
+
+        known = list(self.rows["sampled geometric"].gaps)
+        if measure not in known:
+            raise ValueError(f"measure must be one of {known}, got {measure!r}")
+        if not self.convergence:
+            raise ValueError("there is nothing to plot: compare ran with convergence=False")
+        curves = {
+            name: [(point.members, *point.gaps[measure]) for point in points]
+            for name, points in self.convergence.items()
+        }
+        limits = {
+            name.split()[1]: row.gaps[measure].value
+            for name, row in self.rows.items()
+            if name.startswith("exact") and row.gaps[measure].verdict == "real"
+        }
+        distance = measure in ("distance", "kl")
+        label = f"{_TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
+        return plots.convergence(curves, limits, label=label, log=distance, ax=ax)
+
+    def _title(self) -> str:
+        counts = self.counts
+        exact = f", all {counts['exact']:,} sub-networks" if "exact" in counts else ""
+        return f"{counts['rows']:,} rows, {counts['sampled']:,} sampled members{exact}"
+
+    def _table(self) -> list[list[str]]:
+        """One line for each score and gap of each ensemble."""
+        base = self.rows["mean net"].scores
+        table = [["", "measure", "value", "gap", "verdict"]]
+        for name, row in self.rows.items():
+            values = dict(row.scores)
+            if "agreement" in row.gaps:
+                values["agreement"] = 1 + row.gaps["agreement"].value
+            for index, measure in enumerate([*values, *(g for g in row.gaps if g not in values)]):
+                value = f"{values[measure]:.4f}" if measure in values else ""
+                gap = row.gaps.get(measure)
+                cells = [format_gap(gap, signed=measure in base), gap.verdict] if gap else ["", ""]
+                table.append(["" if index else name, _TITLES.get(measure, measure), value, *cells])
+        return table
+
+    def __repr__(self) -> str:
+        return "\n".join([self._title(), format_table(self._table()), _LEGEND])
+
+    def _repr_html_(self) -> str:
+        lines = [
+            "".join(
+                f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in line
+            )
+            for index, line in enumerate(self._table())
+            for tag in ["td" if index else "th"]
+        ]
+        body = "".join(f"<tr>{line}</tr>" for line in lines)
+        return f"<p>{self._title()}</p><table>{body}</table><p>{_LEGEND}</p>"
+
+
+def format_gap(gap: Gap, signed: bool = False) -> str:
+    value = f"{gap.value:{'+' if signed else ''}.2g}" if gap.value else "0"
+    return f"{value} ± {gap.stderr:.1g}" if gap.stderr else value
+
+
+def format_table(table: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)

@@ -1,0 +1,28 @@
+"""Files fetched once, checked against their checksums, and kept in a cache folder."""
+
+import os
+from pathlib import Path
+
+import pooch
+
+
+def cache_folder() -> Path:
+    """The folder that `JAXDROP_DATA` names, or else the user's cache."""
+    return Path(os.environ.get("JAXDROP_DATA") or pooch.os_cache("jaxdrop")).expanduser()
+
+
+def fetch(name: str, url: str, checksum: str) -> Path:
+    """The path of the file `name` in the cache, downloaded from `url` if it is not there."""
+    path = cache_folder() / name
+    if not path.exists():
+        try:
+            pooch.retrieve(url, checksum, path.name, path.parent)
+        except (OSError, ValueError) as error:
+            cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
+            raise OSError(
+                f"could not download {url} ({cause}). Get that file another way and put it at "
+                f"{path}, or set JAXDROP_DATA to a folder that holds {name}"
+            ) from error
+    elif not pooch.hashes.hash_matches(path, checksum):  # it may be the user's: never replace it
+        raise OSError(f"{path} does not match its checksum; delete it, or replace it with {url}")
+    return path

@@ -1,0 +1,1 @@
+"""Nets as data: layers, noise, heads, and the functions that evaluate them."""

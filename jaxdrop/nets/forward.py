@@ -1,0 +1,107 @@
+"""A net is a deterministic function of parameters, inputs and masks."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdrop.checks import as_rows
+from jaxdrop.nets.layers import Shape
+from jaxdrop.nets.net import Net, Params, Step, check_net
+from jaxdrop.nets.noise import Noise
+
+Masks = Sequence[Array]
+
+
+def sample_masks(key: PRNGKeyArray, net: Net, params: Params, x: Any) -> tuple[Array, ...]:
+    """Draw one array of multipliers for each noise layer, with a fresh mask for every row."""
+    check_net(net)
+    return _sample_masks(key, net, params, as_rows("x", x))
+
+
+def apply(net: Net, params: Params, x: Any, masks: Masks | None = None) -> Array:
+    """The net's outputs under `masks`, or the mean net's without. For a softmax head, logits.
+
+    Masks broadcast, so one of shape (units,) picks the same sub-network for all rows.
+    """
+    check_net(net)
+    return _apply(net, params, as_rows("x", x), _as_masks(masks))
+
+
+def activations(net: Net, params: Params, x: Any, masks: Masks | None = None) -> tuple[Array, ...]:
+    """Every layer's output, in the order of `net.layers`."""
+    check_net(net)
+    return _activations(net, params, as_rows("x", x), _as_masks(masks))
+
+
+@jax.jit
+def _sample_masks(key: PRNGKeyArray, net: Net, params: Params, x: Array) -> tuple[Array, ...]:
+    x = as_float(x)
+    return tuple(mask.astype(x.dtype) for mask in draw(key, net.steps(params), x))
+
+
+@jax.jit
+def _apply(net: Net, params: Params, x: Array, masks: Masks | None) -> Array:
+    return run(net.steps(params), x, masks)
+
+
+@jax.jit
+def _activations(net: Net, params: Params, x: Array, masks: Masks | None) -> tuple[Array, ...]:
+    return tuple(trace(net.steps(params), x, masks)[1:])
+
+
+def _as_masks(masks: Any) -> Masks | None:
+    if masks is not None and not isinstance(masks, tuple | list):
+        raise ValueError(f"masks must be a tuple of arrays, got {type(masks).__name__}")
+    return None if masks is None else tuple(jnp.asarray(mask) for mask in masks)
+
+
+def as_float(x: Array) -> Array:
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def trace(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> list[Array]:
+    """The input, followed by each step's output."""
+    needed = sum(isinstance(layer, Noise) for layer, _ in steps)
+    if masks is not None and len(masks) != needed:
+        raise ValueError(f"masks must hold {needed} arrays, one a noise layer, got {len(masks)}")
+    values, unused = [as_float(x)], enumerate(masks or ())
+    for layer, weights in steps:
+        x = values[-1]
+        if masks is not None and isinstance(layer, Noise):
+            index, mask = next(unused)
+            pairs = zip(mask.shape[::-1], x.shape[::-1], strict=False)
+            if mask.ndim > x.ndim or any(size not in (1, full) for size, full in pairs):
+                raise ValueError(f"masks[{index}] must broadcast to {x.shape}, got {mask.shape}")
+            values.append(layer.multiply(x, mask))
+        else:
+            values.append(layer(weights, x))
+    return values
+
+
+def run(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> Array:
+    return trace(steps, x, masks)[-1]
+
+
+def shapes(steps: Sequence[Step], x: Array) -> list[Shape]:
+    """The shapes of `trace`, found without computing it."""
+    return [value.shape for value in jax.eval_shape(functools.partial(trace, steps), x)]
+
+
+def draw(key: PRNGKeyArray, steps: Sequence[Step], x: Array) -> list[Array]:
+    """A mask for each noise layer among the steps, for inputs like `x`."""
+    places = zip(steps, shapes(steps, x), strict=False)
+    noisy = [(step, shape) for step, shape in places if isinstance(step.layer, Noise)]
+    return [
+        layer.sample(jax.random.fold_in(key, index), weights, shape)
+        for index, ((layer, weights), shape) in enumerate(noisy)
+    ]
+
+
+def split_at_noise(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
+    """The steps before the first noise layer, which all sub-networks share, and the rest."""
+    first = next((i for i, step in enumerate(steps) if isinstance(step.layer, Noise)), len(steps))
+    return steps[:first], steps[first:]

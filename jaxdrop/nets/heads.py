@@ -1,0 +1,103 @@
+"""Heads, which say what distribution a net's outputs stand for."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxdrop.checks import as_rows, check_labels, is_concrete, require
+from jaxdrop.nets.layers import Shape
+from jaxdrop.nets.spec import Spec
+
+MIN_STD = 1e-4  # the floor of learned noise, which keeps the log-likelihood bounded
+
+
+@dataclass(frozen=True)
+class Softmax(Spec):
+    """The outputs are the logits of a distribution over classes."""
+
+    def width(self, classes: int) -> int:
+        return classes
+
+    def targets(self, name: str, y: Any, shape: Shape) -> Array:
+        """Return `y`, checked against outputs of this shape."""
+        y = as_rows(name, y)
+        if y.shape != shape[:-1]:
+            raise ValueError(f"{name} must have one label a row, shape {shape[:-1]}, got {y.shape}")
+        check_labels(name, y, shape[-1])
+        return y
+
+    def loss(self, logits: Float[Array, "*n classes"], y: Int[Array, "*n"]) -> Float[Array, "*n"]:
+        """The negative log-likelihood of each label."""
+        chosen = y[..., None] == jnp.arange(logits.shape[-1])
+        return -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
+
+    def error(self, logits: Float[Array, "*n classes"], y: Int[Array, "*n"]) -> Array:
+        """The share of wrong labels."""
+        return jnp.mean(logits.argmax(-1) != y)
+
+
+@dataclass(frozen=True)
+class Gaussian(Spec):
+    """The outputs are the means of independent Gaussians, one for each target.
+
+    `std` is the noise's standard deviation: one number, or a tuple with one for each target.
+    With None the net learns it for each input: the outputs are then the means, followed by as
+    many values that softplus turns into standard deviations.
+    """
+
+    std: float | tuple[float, ...] | Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.std is not None and is_concrete(self.std):
+            std = np.asarray(self.std, float)
+            require("std", std, np.isfinite(std) & (std > 0), "positive and finite")
+
+    def width(self, targets: int) -> int:
+        return 2 * targets if self.std is None else targets
+
+    def split(self, outputs: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation of each target."""
+        width = outputs.shape[-1]
+        if self.std is None:
+            if width % 2:
+                raise ValueError(
+                    f"a Gaussian head that learns its noise needs two outputs for each target, "
+                    f"got {width}; for fixed noise, use Gaussian(std=...)"
+                )
+            mean, spread = jnp.split(outputs, 2, axis=-1)
+            return mean, jax.nn.softplus(spread) + MIN_STD
+        std = jnp.asarray(self.std, outputs.dtype)
+        if std.shape not in ((), (1,), (width,)):
+            raise ValueError(f"std must be one number or {width}, got shape {std.shape}")
+        return outputs, jnp.broadcast_to(std, outputs.shape)
+
+    def targets(self, name: str, y: Any, shape: Shape) -> Array:
+        """Return `y` with an axis for its targets, checked against outputs of this shape."""
+        y = as_rows(name, y)
+        count = shape[-1] // self.width(1)
+        expected = (*shape[:-1], count)
+        if y.shape != expected and (*y.shape, 1) != expected:
+            raise ValueError(f"{name} must have shape {expected} for {self}, got {y.shape}")
+        return y.reshape(expected)
+
+    def loss(self, outputs: Float[Array, "*n width"], y: Array) -> Float[Array, "*n"]:
+        """The negative log-likelihood of each row's targets."""
+        mean, std = self.split(outputs)
+        return (((y - mean) / std) ** 2 / 2 + jnp.log(std) + math.log(math.tau) / 2).sum(-1)
+
+    def error(self, outputs: Float[Array, "*n width"], y: Array) -> Array:
+        """The root mean squared error."""
+        return jnp.sqrt(jnp.mean((self.split(outputs)[0] - y) ** 2))
+
+
+Head = Softmax | Gaussian
+
+
+def check_head(head: Any) -> None:
+    if not isinstance(head, Head):
+        raise ValueError(f"head must be Softmax() or Gaussian(...), got {head!r}")

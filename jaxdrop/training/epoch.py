@@ -1,0 +1,99 @@
+"""One pass over the training data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxdrop.keys import fast_key
+from jaxdrop.nets import forward
+from jaxdrop.nets.net import Net, Params
+from jaxdrop.nets.noise import Noise
+from jaxdrop.training.weights import limit_norms, penalty
+
+Loss = Callable[[Array, Array], Array]
+Data = tuple[Any, Any]
+
+_STATIC = {"static": True}
+
+
+class TrainState(NamedTuple):
+    """All that training needs to carry on: pass it to `train` in place of `params`."""
+
+    params: Params
+    optimizer_state: Any
+    epoch: Array  # how many are done
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Recipe:
+    """How to update a net. A setting that is None costs nothing."""
+
+    net: Net
+    l1: Any
+    l2: Any
+    max_norm: Any
+    optimizer: optax.GradientTransformation = field(metadata=_STATIC)
+    loss: Loss | None = field(metadata=_STATIC)
+    batch_size: int = field(metadata=_STATIC)
+
+    def mean_loss(self, outputs: Array, y: Array) -> Array:
+        return jnp.mean((self.loss or self.net.head.loss)(outputs, y))
+
+
+def run_epoch(
+    key: PRNGKeyArray, recipe: Recipe, state: TrainState, data: Data
+) -> tuple[TrainState, Array, Array]:
+    """Visit every row once, in random order. Also returns the mean loss and the first batch's."""
+    rows = len(data[0])
+    size = min(recipe.batch_size, rows)
+    full = rows // size
+    # The epoch's number picks its key, so a resumed run repeats an uninterrupted one.
+    keys = jax.random.split(jax.random.fold_in(fast_key(key), state.epoch), full + 2)
+    order = jax.random.permutation(keys[-1], rows) if size < rows else jnp.arange(rows)
+
+    def step(state: TrainState, batch: tuple[PRNGKeyArray, Array]) -> tuple[TrainState, Array]:
+        key, chosen = batch
+        x, y = (part.at[chosen].get(mode="promise_in_bounds") for part in data)
+        return _update(key, recipe, state, x, y, rows)
+
+    state, losses = jax.lax.scan(step, state, (keys[:full], order[: full * size].reshape(full, -1)))
+    total = losses.sum() * size
+    if rows % size:
+        state, loss = step(state, (keys[full], order[full * size :]))
+        total += loss * (rows % size)
+    return state._replace(epoch=state.epoch + 1), total / rows, losses[0]
+
+
+def _update(
+    key: PRNGKeyArray, recipe: Recipe, state: TrainState, x: Array, y: Array, rows: int
+) -> tuple[TrainState, Array]:
+    def objective(params: Params) -> tuple[Array, Array]:
+        steps = recipe.net.steps(params)
+        values = forward.trace(steps, x, forward.draw(key, steps, x))
+        loss = recipe.mean_loss(values[-1], y)
+        of_noise = sum(
+            layer.penalty(weights, value.shape)
+            for (layer, weights), value in zip(steps, values, strict=False)
+            if isinstance(layer, Noise)
+        )
+        return loss + of_noise / rows + penalty(steps, recipe.l1, recipe.l2), loss
+
+    (value, loss), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+    updates, optimizer_state = optax.with_extra_args_support(recipe.optimizer).update(
+        grads,
+        state.optimizer_state,
+        state.params,
+        value=value,  # these three serve line searches, such as L-BFGS's
+        grad=grads,
+        value_fn=lambda params: objective(params)[0],
+    )
+    params: Any = optax.apply_updates(state.params, updates)
+    if recipe.max_norm is not None:
+        params = limit_norms(recipe.net, params, recipe.max_norm)
+    return TrainState(params, optimizer_state, state.epoch), loss
