@@ -1,6 +1,7 @@
 """Random keys that are cheap to draw from, and keys whose draws are stratified."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxtyping import Array, PRNGKeyArray, UInt32
 from jaxdrop.checks import check_count
 
 _ROUNDS = 8
+_RUN = 16
 _GOLDEN = 0x9E3779B9
 
 
@@ -26,8 +28,19 @@ def plain_key(key: PRNGKeyArray) -> PRNGKeyArray:
 
 
 def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
-    """A key that splits as `plain_key(key)` does, and draws several times faster on a CPU."""
+    """A key that draws several times faster on a CPU. A stratified key stays as it is."""
+    if key.dtype == jax.random.key_dtype(_STRATIFIED):
+        return key
     return jax.random.wrap_key_data(jax.random.key_data(plain_key(key)), impl=_FAST)
+
+
+def materialize(tree: Any) -> Any:
+    """The identity, but XLA must store the values rather than make them again for each use.
+
+    It would redraw a shared mask for every row, and on a CPU it fuses through a plain barrier.
+    """
+    opaque = lax.optimization_barrier(True)
+    return lax.cond(opaque, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
 
 
 def stratified_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:
@@ -65,17 +78,33 @@ def _pack(base: PRNGKeyArray, rest: UInt32[Array, "... words"]) -> UInt32[Array,
     return jnp.concatenate([jnp.broadcast_to(a, (*shape, a.shape[-1])) for a in parts], axis=-1)
 
 
-def _fast_bits(data: UInt32[Array, " words"], width: int, shape: tuple[int, ...]) -> Array:
-    # Only the drawing uses threefry4x32. XLA takes exponential time over chains of its splits.
-    key = jax.random.wrap_key_data(jnp.pad(data[:2], (0, 2)), impl="threefry4x32")
-    return jax.random.bits(key, shape, f"uint{width}")
-
-
 def _hash(word: Array) -> Array:
     """A bijection that mixes all bits; the multipliers are from Wellons' Hash Prospector."""
     word = (word ^ (word >> 16)) * np.uint32(0x7FEB352D)
     word = (word ^ (word >> 15)) * np.uint32(0x846CA68B)
     return word ^ (word >> 16)
+
+
+def _words(data: UInt32[Array, " words"], count: int, shape: tuple[int, ...]) -> Array:
+    """`count` independent arrays of random words, on axis 0.
+
+    Threefry is slow on a CPU, so each of its words seeds a short SplitMix run (Steele et al. 2014).
+    """
+    size = math.prod(shape)
+    seeds = jax.random.bits(_base(data), (count, math.ceil(size / _RUN), 1), jnp.uint32)
+    words = _hash(materialize(seeds) + np.arange(_RUN, dtype=np.uint32) * np.uint32(_GOLDEN))
+    return jax.lax.collapse(words, 1)[:, :size].reshape(count, *shape)
+
+
+def _to_width(high: Array, low: Array, width: int) -> Array:
+    if width == 64:
+        return (high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64)
+    return (high >> (32 - width)).astype(f"uint{width}")
+
+
+def _fast_bits(data: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> Array:
+    words = _words(data, math.ceil(width / 32), shape)
+    return _to_width(words[0], words[-1], width)
 
 
 def _reflect(place: Array, word: Array, size: Array) -> Array:
@@ -86,16 +115,17 @@ def _reflect(place: Array, word: Array, size: Array) -> Array:
 
 def _permute(place: Array, seed: Array, size: Array) -> Array:
     """A random permutation of range(size) for each seed: swap-or-not (Hoang et al. 2012)."""
-    for turn in range(_ROUNDS):
-        word = _hash(seed + np.uint32(_GOLDEN * (turn + 1) % 2**32))
+
+    def swap_or_not(turn: Array, place: Array) -> Array:
+        word = _hash(seed + np.uint32(_GOLDEN) * turn.astype(jnp.uint32))
         partner = _reflect(place, word, size)
-        swap = _hash(word ^ jnp.maximum(place, partner)) & 1
-        place = jnp.where(swap == 1, partner, place)
-    return place
+        return jnp.where(_hash(word ^ jnp.maximum(place, partner)) & 1 == 1, partner, place)
+
+    return lax.fori_loop(np.int32(1), np.int32(1 + _ROUNDS), swap_or_not, jnp.broadcast_to(place, seed.shape))
 
 
 def _stratified_bits(data: UInt32[Array, "4"], width: int, shape: tuple[int, ...]) -> Array:
-    seed, pivot = _fast_bits(data, 32, (2, *shape))
+    seed, pivot = materialize(_words(data, 2, shape))
     index, size = data[2], data[3]
     # The last reflection has a word of its own. That makes the stratum uniform and independent
     # of the jitter, however good the permutation is.
@@ -106,10 +136,8 @@ def _stratified_bits(data: UInt32[Array, "4"], width: int, shape: tuple[int, ...
     whole, left = jnp.divmod(np.uint32(2**32 - 1), size)
     part = left * whole
     start, end = (edge * whole + lax.mulhi(edge, part) for edge in (stratum, stratum + 1))
-    word = start + lax.mulhi(jitter, end - start)
-    if width == 64:
-        return (word.astype(jnp.uint64) << 32) | _hash(jitter + pivot).astype(jnp.uint64)
-    return (word >> (32 - width)).astype(f"uint{width}")
+    word = materialize(start + lax.mulhi(jitter, end - start))
+    return _to_width(word, _hash(jitter + pivot), width)
 
 
 def _generator(name: str, rest: list[int], random_bits: Callable[..., Array]) -> Any:

@@ -18,7 +18,7 @@ from jaxdrop.nets.net import Step
 from jaxdrop.nets.noise import Dropout
 
 # Costs in multiply-adds, measured on a CPU.
-_GATHER_WEIGHT, _GATHER_INPUT, _PER_MEMBER = 100, 30, 4e6
+_GATHER_WEIGHT, _GATHER_INPUT, _PER_MEMBER = 200, 30, 4e6
 # Subtracting from sums larger than this would lose digits that the member needs.
 _SAFE_TO_SUBTRACT = 2.0**10
 
@@ -55,7 +55,7 @@ def prepare(
     first = steps[0].layer
     subtract = 0 in capacities and _subtracts(first)
     # Units are cheap to gather when each one's values are contiguous.
-    by_unit = jax.lax.optimization_barrier(x.T)
+    by_unit = x.T
     all_kept = (steps[1].layer(steps[1].weights, x * first.scale)).T if subtract else None
     safe = True if all_kept is None else jnp.abs(all_kept).max() < _SAFE_TO_SUBTRACT
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdrop.checks import as_batch, as_rows
 from jaxdrop.ensemble import kept
 from jaxdrop.rows import CELLS, even_chunk
+from jaxdrop.keys import materialize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.layers import Dense
@@ -21,7 +22,6 @@ from jaxdrop.nets.net import Net, Params
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
 
 MAX_CHUNK = 2048  # rows: enough to pay for making a member's masks and weights
-_ALONE = CELLS // 32  # a member with this many values keeps the processor busy on its own
 
 
 class Plan(NamedTuple):
@@ -61,6 +61,7 @@ class NetModel:
         )
         capacities = {} if on_weights else kept.capacities(noisy, shapes, chunk)
         cells = max(chunk * max(sizes[2:]), sizes[0] * sizes[2]) if on_weights else chunk * max(sizes)
+        alone = bool(capacities) or _works_alone(chunk, cells)
 
         def prepare(x: Array) -> Evaluate:
             h = forward.run(shared, x)
@@ -76,15 +77,12 @@ class NetModel:
             evaluate = kept.prepare(noisy, h, capacities) if capacities else member
 
             def members(keys: PRNGKeyArray) -> Array:
-                masks = jax.vmap(lambda key: forward.draw(key, noisy, h[:1]))(keys)
-                # Without the barrier XLA makes each mask again for every row.
-                masks = jax.lax.optimization_barrier(masks)
-                alone = bool(capacities) or cells >= _ALONE
+                masks = materialize(jax.vmap(lambda key: forward.draw(key, noisy, h[:1]))(keys))
                 return _each(lambda pair: evaluate(pair[1]), (keys, masks), alone)
 
             return members
 
-        return Plan(prepare, chunk, _at_once(cells, chunk * sizes[-1]))
+        return Plan(prepare, chunk, CELLS // (chunk * sizes[-1] if alone else cells))
 
 
 @jax.tree_util.register_dataclass
@@ -132,13 +130,13 @@ class FunctionModel:
         traced, out = jax.make_jaxpr(self.outputs, return_shape=True)(jax.random.key(0), batch)
         width, size = math.ceil(_largest(traced.jaxpr) / many), out.size // many
         chunk = _chunk(rows, max(width, size), size)
-        cells = chunk * width
+        alone = _works_alone(chunk, chunk * width)
         self.check_noise(x)
 
         def prepare(x: Any) -> Evaluate:
-            return lambda keys: _each(lambda key: self.outputs(key, x), keys, cells >= _ALONE)
+            return lambda keys: _each(lambda key: self.outputs(key, x), keys, alone)
 
-        return Plan(prepare, chunk, _at_once(cells, chunk * size))
+        return Plan(prepare, chunk, CELLS // (chunk * (size if alone else width)))
 
 
 Model = NetModel | FunctionModel
@@ -188,8 +186,9 @@ def _chunk(rows: int, width: int, outputs: int) -> int:
     return even_chunk(rows, min(MAX_CHUNK, CELLS // width, CELLS // (16 * outputs)))
 
 
-def _at_once(cells: int, output_cells: int) -> int:
-    return CELLS // (output_cells if cells >= _ALONE else cells)
+def _works_alone(rows: int, cells: int) -> bool:
+    """Whether one member keeps the processor busy, and repays the reading of the weights."""
+    return cells >= CELLS // (32 if rows >= 256 else 8)
 
 
 def _each(member: Callable[[Any], Array], inputs: Any, alone: bool) -> Array:

@@ -84,16 +84,32 @@ def _propagate(steps: Sequence[Step], x: Array) -> tuple[Array, Array]:
         passed.append((moments, mean))
         mean, variance = moments.mean, moments.variance
 
-    rows, outputs = mean.shape
-    sensitivity = jnp.broadcast_to(jnp.eye(outputs, dtype=mean.dtype), (rows, outputs, outputs))
-    covariance = jnp.zeros_like(sensitivity)
+    # J is `dense * gain`, so that elementwise layers never touch the large array. `dense` starts
+    # out the same for all rows, and `pending` is the variance that it has yet to pass on.
+    dense = jnp.eye(mean.shape[1], dtype=mean.dtype)[None]
+    gain: Any = 1.0
+    pending: Any = 0.0
+    covariance = jnp.zeros((*mean.shape, mean.shape[1]), mean.dtype)
     for moments, inputs in reversed(passed):
-        if moments.own_variance is not None:
-            flat = jax.lax.collapse(sensitivity, 2)
-            covariance += (flat * moments.own_variance.reshape(rows, 1, -1)) @ flat.mT
-        backward = jax.linear_transpose(moments.linear, inputs)
-        (sensitivity,) = jax.vmap(backward, in_axes=1, out_axes=1)(sensitivity)
-    return mean, covariance
+        pending += gain**2 * moments.own_variance
+        if not callable(moments.linear):
+            gain *= moments.linear
+            continue
+        covariance += _sandwich(dense, pending)
+        dense = dense * (gain[:, None] if jnp.ndim(gain) else gain)
+        backward = jax.linear_transpose(moments.linear, inputs[: len(dense)])
+        (dense,), gain, pending = jax.vmap(backward, in_axes=1, out_axes=1)(dense), 1.0, 0.0
+    return mean, covariance + _sandwich(dense, pending)
+
+
+def _sandwich(dense: Array, variance: Array | float) -> Array | float:
+    """J diag(v) J^T for each row."""
+    if isinstance(variance, float):
+        return 0.0
+    dense, variance = jax.lax.collapse(dense, 2), jax.lax.collapse(variance, 1)
+    if len(dense) == 1:
+        return jnp.einsum("ru,iu,ju->rij", variance, dense[0], dense[0])
+    return (dense * variance[:, None]) @ dense.mT
 
 
 def _square_root(covariance: Array) -> Array:

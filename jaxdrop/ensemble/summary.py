@@ -24,15 +24,16 @@ def summarize(head: Head, outputs: Float[Array, "width *cells"], y: Array | None
     """The summaries of single members. `y`, with any axis of targets last, broadcasts to cells."""
     if isinstance(head, Gaussian):
         return _summarize_gaussians(head, outputs, y)
-    shifted = outputs - _reduce(jnp.maximum, jnp.max, outputs)
+    flat = jax.lax.collapse(outputs, 1)  # axes of length 1 derail XLA's reductions
+    shifted = flat - _reduce(jnp.maximum, jnp.max, flat)
     unnormalized = jnp.exp(shifted)
     share = 1 / _sum(unnormalized)
     probs, log_share = unnormalized * share, jnp.log(share)
-    summary = {"mean": probs, "logits": outputs, "entropy": -_sum(probs * shifted) - log_share}
+    summary = {"mean": probs, "logits": flat, "entropy": -_sum(probs * shifted) - log_share}
     if y is not None:
-        chosen = jax.lax.broadcasted_iota(int, outputs.shape, 0) == y
+        chosen = jnp.arange(len(flat))[:, None] == jnp.broadcast_to(y, outputs.shape[1:]).ravel()
         summary["log_likelihood"] = _sum(jnp.where(chosen, shifted, 0)) + log_share
-    return summary
+    return {name: part.reshape(-1, *outputs.shape[1:]) for name, part in summary.items()}
 
 
 def _summarize_gaussians(head: Gaussian, outputs: Array, y: Array | None) -> Summary:

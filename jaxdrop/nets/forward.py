@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.checks import as_rows
+from jaxdrop.keys import fast_key
 from jaxdrop.nets.layers import Shape
 from jaxdrop.nets.net import Net, Params, Step, check_net
 from jaxdrop.nets.noise import Noise
@@ -40,7 +41,7 @@ def activations(net: Net, params: Params, x: Any, masks: Masks | None = None) ->
 @jax.jit
 def _sample_masks(key: PRNGKeyArray, net: Net, params: Params, x: Array) -> tuple[Array, ...]:
     x = as_float(x)
-    return tuple(mask.astype(x.dtype) for mask in draw(key, net.steps(params), x))
+    return tuple(mask.astype(x.dtype) for mask in draw(fast_key(key), net.steps(params), x))
 
 
 @jax.jit
@@ -65,7 +66,7 @@ def as_float(x: Array) -> Array:
 
 def trace(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> list[Array]:
     """The input, followed by each step's output."""
-    needed = sum(isinstance(layer, Noise) for layer, _ in steps)
+    needed = count_noise(steps)
     if masks is not None and len(masks) != needed:
         raise ValueError(f"masks must hold {needed} arrays, one a noise layer, got {len(masks)}")
     values, unused = [as_float(x)], enumerate(masks or ())
@@ -93,12 +94,18 @@ def shapes(steps: Sequence[Step], x: Array) -> list[Shape]:
 
 def draw(key: PRNGKeyArray, steps: Sequence[Step], x: Array) -> list[Array]:
     """A mask for each noise layer among the steps, for inputs like `x`."""
+    return draw_each(jax.random.split(key, count_noise(steps)), steps, x)
+
+
+def draw_each(keys: PRNGKeyArray, steps: Sequence[Step], x: Array) -> list[Array]:
+    """As `draw`, with a key for each noise layer."""
     places = zip(steps, shapes(steps, x), strict=False)
     noisy = [(step, shape) for step, shape in places if isinstance(step.layer, Noise)]
-    return [
-        layer.sample(jax.random.fold_in(key, index), weights, shape)
-        for index, ((layer, weights), shape) in enumerate(noisy)
-    ]
+    return [layer.sample(keys[i], weights, shape) for i, ((layer, weights), shape) in enumerate(noisy)]
+
+
+def count_noise(steps: Sequence[Step]) -> int:
+    return sum(isinstance(layer, Noise) for layer, _ in steps)
 
 
 def split_at_noise(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:

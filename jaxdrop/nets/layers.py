@@ -27,12 +27,15 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class Moments(NamedTuple):
-    """A layer's output, seen as a linear map of its input plus independent noise of its own."""
+    """A layer's output, seen as a linear map of its input plus independent noise of its own.
+
+    `linear` is that map or, where each unit depends on one input, the slopes.
+    """
 
     mean: Array
     variance: Array
-    linear: Callable[[Array], Array]
-    own_variance: Array | None = None
+    linear: Callable[[Array], Array] | Array | float
+    own_variance: Array | float = 0.0
 
 
 class Layer(Spec):
@@ -134,7 +137,7 @@ class Activation(Layer):
         else:
             mean, total, slope = gaussian_moments.of(lambda x: self(None, x), mean, variance)
         unexplained = jnp.maximum(total - slope**2 * variance, 0)
-        return Moments(mean, total, lambda x: slope * x, unexplained)
+        return Moments(mean, total, slope, unexplained)
 
 
 @functools.lru_cache(maxsize=64)

@@ -47,7 +47,7 @@ class Noise(Layer):
 
     def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
         factor, own = self.mean(weights), self.variance(weights) * (mean**2 + variance)
-        return Moments(factor * mean, factor**2 * variance + own, lambda x: factor * x, own)
+        return Moments(factor * mean, factor**2 * variance + own, factor, own)
 
 
 @dataclass(frozen=True)

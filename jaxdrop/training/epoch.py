@@ -9,15 +9,18 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.keys import fast_key
+from jaxdrop.keys import fast_key, materialize, plain_key
 from jaxdrop.nets import forward
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.nets.noise import Noise
+from jaxdrop.rows import CELLS
 from jaxdrop.training.weights import limit_norms, penalty
 
 Loss = Callable[[Array, Array], Array]
 Data = tuple[Any, Any]
+Draws = PRNGKeyArray | list[Array]  # a key for each noise layer, or the masks themselves
 
+_TINY = 1024
 _STATIC = {"static": True}
 
 
@@ -54,15 +57,26 @@ def run_epoch(
     size = min(recipe.batch_size, rows)
     full = rows // size
     # The epoch's number picks its key, so a resumed run repeats an uninterrupted one.
-    keys = jax.random.split(jax.random.fold_in(fast_key(key), state.epoch), full + 2)
-    order = jax.random.permutation(keys[-1], rows) if size < rows else jnp.arange(rows)
+    order_key, mask_key = jax.random.split(jax.random.fold_in(plain_key(key), state.epoch))
+    order = jax.random.permutation(order_key, rows) if size < rows else jnp.arange(rows)
+    steps = recipe.net.steps(state.params)
+    keys = jax.random.split(fast_key(mask_key), (full + 1, forward.count_noise(steps)))
 
-    def step(state: TrainState, batch: tuple[PRNGKeyArray, Array]) -> tuple[TrainState, Array]:
-        key, chosen = batch
+    def step(state: TrainState, batch: tuple[Draws, Array]) -> tuple[TrainState, Array]:
+        draws, chosen = batch
         x, y = (part.at[chosen].get(mode="promise_in_bounds") for part in data)
-        return _update(key, recipe, state, x, y, rows)
+        return _update(draws, recipe, state, x, y, rows)
 
-    state, losses = jax.lax.scan(step, state, (keys[:full], order[: full * size].reshape(full, -1)))
+    def draw(keys: PRNGKeyArray) -> list[Array]:
+        return forward.draw_each(keys, steps, data[0][:size])
+
+    # A tiny step is all overhead, so draw the epoch's masks at once, and unroll a long loop.
+    cells = sum(mask.size for mask in jax.eval_shape(draw, keys[0]))
+    learned = any(isinstance(layer, Noise) and layer.has_weights for layer, _ in steps)
+    ahead = cells * full <= CELLS and cells <= _TINY and not learned
+    batches = jax.vmap(draw)(keys[:full]) if ahead else keys[:full], order[: full * size].reshape(full, -1)
+    tiny = sum(leaf.size for leaf in jax.tree.leaves(state.params)) * size <= _TINY
+    state, losses = jax.lax.scan(step, state, batches, unroll=4 if tiny and full % 4 == 0 else 1)
     total = losses.sum() * size
     if rows % size:
         state, loss = step(state, (keys[full], order[full * size :]))
@@ -71,11 +85,13 @@ def run_epoch(
 
 
 def _update(
-    key: PRNGKeyArray, recipe: Recipe, state: TrainState, x: Array, y: Array, rows: int
+    draws: Draws, recipe: Recipe, state: TrainState, x: Array, y: Array, rows: int
 ) -> tuple[TrainState, Array]:
     def objective(params: Params) -> tuple[Array, Array]:
         steps = recipe.net.steps(params)
-        values = forward.trace(steps, x, forward.draw(key, steps, x))
+        # Stored, because the backward pass needs them too.
+        masks = draws if isinstance(draws, list) else materialize(forward.draw_each(draws, steps, x))
+        values = forward.trace(steps, x, masks)
         loss = recipe.mean_loss(values[-1], y)
         of_noise = sum(
             layer.penalty(weights, value.shape)
