@@ -6,7 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from baselines import FlaxNet, squared_error, trained
+from baselines import ERROR_ROWS, FlaxNet, members_to_match, squared_error, trained
 from timing import print_race, race
 
 import jaxdrop as jd
@@ -43,31 +43,28 @@ def equinox_model(params: Any) -> tuple[Callable, Callable, Any]:
 def measure(name: str, build: Callable) -> None:
     net, params, x = trained()
     fn, batched, weights = build(params)
-    truth = jd.sample_ensemble(jax.random.key(99), net, params, x, members=4096).arithmetic
+    few = x[:ERROR_ROWS]
+    truth = jd.sample_ensemble(jax.random.key(99), net, params, few, members=8192).arithmetic
 
     @eqx.filter_jit
     def looped(key: jax.Array, weights: Any, x: jax.Array, split: Callable, n: int) -> jax.Array:
         return jax.lax.map(lambda key: jax.nn.softmax(batched(key, weights, x)), split(key, n)).mean(0)
 
-    def ours(key: jax.Array, members: int) -> jax.Array:
+    def ours(key: jax.Array, members: int, x: jax.Array = few) -> jax.Array:
         return jd.sample_ensemble(key, fn, weights, x, members=members).arithmetic
 
-    plain = functools.partial(looped, weights=weights, x=x, split=jax.random.split, n=100)
+    plain = functools.partial(looped, weights=weights, x=few, split=jax.random.split, n=100)
     swapped = functools.partial(plain, split=jd.stratified_keys)
-    target = squared_error(plain, truth, seeds=2)
+    target = squared_error(plain, truth, seeds=8)
     gains = {
         "sample_ensemble": target / squared_error(functools.partial(ours, members=100), truth),
-        "stratified_keys": target / squared_error(swapped, truth, seeds=2),
+        "stratified_keys": target / squared_error(swapped, truth, seeds=8),
     }
-    enough = next(
-        members
-        for members in (24, 28, 32, 40, 48, 64, 100)
-        if squared_error(functools.partial(ours, members=members), truth) <= target
-    )
+    enough = members_to_match(target, ours, truth)
     contenders = {
-        f"sample_ensemble, {enough} members: the same error or less": lambda: ours(KEY, enough),
-        "lax.map over 100 split keys": lambda: plain(KEY),
-        "lax.map over 100 stratified keys": lambda: swapped(KEY),
+        f"sample_ensemble, {enough} members: the same error or less": lambda: ours(KEY, enough, x),
+        "lax.map over 100 split keys": lambda: plain(KEY, x=x),
+        "lax.map over 100 stratified keys": lambda: swapped(KEY, x=x),
     }
     jax.clear_caches()
     print_race(f"{name}, 2,000 rows", race(contenders, rounds=2))

@@ -12,6 +12,8 @@ import optax
 
 import jaxdrop as jd
 
+ERROR_ROWS = 250  # errors are measured on these, with many seeds; times on all 2,000
+
 
 def plain_ensemble(rates: Sequence[float], members: int, loop: str, shared: bool = False) -> Callable:
     """MC dropout for a ReLU net, with a rate before each dense layer. It returns both means and
@@ -75,7 +77,13 @@ def trained(input_rate: float = 0.0) -> tuple[jd.Net, Any, jax.Array]:
     return net, state.params, jnp.asarray(data.test.x[:2000])
 
 
-def squared_error(estimate: Callable[[jax.Array], Any], truth: jax.Array, seeds: int = 6) -> float:
+def members_to_match(target: float, estimate: Callable[..., Any], truth: jax.Array) -> int:
+    """The fewest members with which `estimate(key, members)` has no more than this error."""
+    counts = [*range(20, 64, 4), 64, 100]
+    return next(n for n in counts if squared_error(lambda k, n=n: estimate(k, n), truth) <= target)
+
+
+def squared_error(estimate: Callable[[jax.Array], Any], truth: jax.Array, seeds: int = 24) -> float:
     """The mean squared error of `estimate(key)` over several keys."""
     keys = jax.random.split(jax.random.key(7), seeds)
     return float(np.mean([jnp.mean((estimate(key) - truth) ** 2) for key in keys]))

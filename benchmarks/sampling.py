@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from baselines import plain_ensemble, squared_error, torch_mlp, trained
+from baselines import ERROR_ROWS, members_to_match, plain_ensemble, squared_error, torch_mlp, trained
 from timing import print_race, race
 
 import jaxdrop as jd
@@ -43,16 +43,13 @@ def measure(input_rate: float) -> None:
         "plain JAX, lax.map, masks shared by rows": plain_ensemble(rates, 100, "map", shared=True),
     }
 
-    def ours(key: jax.Array, members: int) -> jax.Array:
+    def ours(key: jax.Array, members: int, x: jax.Array = x) -> jax.Array:
         return jd.sample_ensemble(key, net, params, x, members=members).arithmetic
 
-    truth = ours(jax.random.key(99), 4096)
-    target = squared_error(lambda key: plain["plain JAX, lax.map"](key, params, x)[0], truth, seeds=3)
-    enough = next(
-        members
-        for members in (16, 24, 32, 48, 64, 100)
-        if squared_error(functools.partial(ours, members=members), truth) <= target
-    )
+    few = x[:ERROR_ROWS]
+    truth = ours(jax.random.key(99), 8192, few)
+    target = squared_error(lambda key: plain["plain JAX, lax.map"](key, params, few)[0], truth, 8)
+    enough = members_to_match(target, functools.partial(ours, x=few), truth)
     contenders = {
         "jaxdrop": lambda: ours(KEY, 100),
         f"jaxdrop, {enough} members: plain JAX's error or less": lambda: ours(KEY, enough),
@@ -60,7 +57,7 @@ def measure(input_rate: float) -> None:
         **baal_modes(params, rates, x),
     }
     jax.clear_caches()
-    print_race(f"2,000 rows, 100 members, input rate {input_rate}", race(contenders))
+    print_race(f"2,000 rows, 100 members, input rate {input_rate}", race(contenders, rounds=2))
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def as_rows(name: str, data: Any) -> Any:
     """Return `data` as an array of at least one row, all finite in the precision JAX will use."""
     if not isinstance(data, jax.Array):
         data = np.asarray(data)
-        if not (jnp.issubdtype(data.dtype, jnp.number) or data.dtype == bool):
-            raise ValueError(f"{name} must hold numbers, got dtype {data.dtype}")
+        if not any(jnp.issubdtype(data.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+            raise ValueError(f"{name} must hold real numbers, got dtype {data.dtype}")
         with np.errstate(over="ignore"):  # an overflow is reported below, as an infinity
             data = data.astype(jax.dtypes.canonicalize_dtype(data.dtype), copy=False)
     if data.ndim == 0 or data.size == 0:

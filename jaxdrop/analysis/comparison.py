@@ -113,7 +113,7 @@ def _rows(
     for mean in MEANS:
         ours = gaps.predict(ensemble, mean, y)
         largest = float(np.abs(ours.center - net.center).max())
-        equal = gaps.are_equal(ours, net, rounding)
+        equal = gaps.equal_measures(ours, net, rounding)
         rows[f"{source} {mean}"] = Row(gaps.scores(ours, y), gaps.judge(found[mean], blocks, equal), largest)
     return rows
 

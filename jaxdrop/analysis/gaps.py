@@ -67,11 +67,14 @@ def rounding_error(outputs: Array, net: Prediction) -> np.ndarray:
     return 16 * float(jnp.finfo(outputs.dtype).eps) * (1 + np.maximum(sizes, np.median(sizes)))
 
 
-def are_equal(ours: Prediction, net: Prediction, rounding: np.ndarray) -> bool:
-    difference = np.abs(ours.center - net.center)
-    if ours.variance is not None and net.variance is not None:
-        difference = np.maximum(difference, np.abs(ours.variance**0.5 - net.variance**0.5))
-    return bool(np.all(difference <= rounding))
+def equal_measures(ours: Prediction, net: Prediction, rounding: np.ndarray) -> set[str]:
+    """The measures that cannot differ, because what they depend on is equal to rounding."""
+    if np.any(np.abs(ours.center - net.center) > rounding):
+        return set()
+    if ours.variance is None or net.variance is None:
+        return {"distance", "kl", "log_loss", "accuracy", "agreement"}
+    same_spread = np.all(np.abs(ours.variance**0.5 - net.variance**0.5) <= rounding)
+    return {"distance", "rmse", *(("kl", "log_loss") if same_spread else ())}
 
 
 def _smooth(ours: Prediction, net: Prediction, y: np.ndarray) -> dict[str, float]:
@@ -122,7 +125,7 @@ def root(square: float, stderr: float) -> tuple[float, float]:
     return value, math.sqrt(value**2 + stderr) - value
 
 
-def judge(found: dict[str, Estimate], blocks: int, equal: bool) -> dict[str, Gap]:
+def judge(found: dict[str, Estimate], blocks: int, equal: set[str]) -> dict[str, Gap]:
     """Give each gap its verdict. `blocks` is 0 for an ensemble that was not sampled."""
     threshold = special.stdtrit(blocks - 1, _CONFIDENCE) if blocks else 0.0
     # Sampling noise adds to both divergences, so they count only as debiased, and only upward.
@@ -134,7 +137,7 @@ def judge(found: dict[str, Estimate], blocks: int, equal: bool) -> dict[str, Gap
     differ = significant["distance"] or significant["kl"]  # or else no score can really differ
 
     def verdict(name: str) -> Verdict:
-        if equal or (not blocks and not significant[name]):
+        if name in equal or (not blocks and not significant[name]):
             return "rounding"
         return "real" if differ and significant[name] else "noise"
 

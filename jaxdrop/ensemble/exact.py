@@ -88,7 +88,7 @@ def _descend(head: Head, steps: Sequence[Step], x: Array, y: Array | None) -> Su
     shape = _mask_shape(noisy[0], x)
     units = math.prod(shape)
     # The low bits of a mask's number are evaluated together, and the high bits in loops.
-    room = CELLS // (len(x) * _cells_per_mask(noisy, x))
+    room = CELLS // max(len(x) * _cells_per_mask(noisy, x), units)
     together = min(units, max(room, 1).bit_length() - 1)
 
     def branch(high: Array) -> tuple[Summary, Array]:

@@ -82,7 +82,7 @@ class NetModel:
 
             return members
 
-        return Plan(prepare, chunk, CELLS // (chunk * sizes[-1] if alone else cells))
+        return Plan(prepare, chunk, CELLS // (4 * chunk * sizes[-1] if alone else cells))
 
 
 @jax.tree_util.register_dataclass
@@ -136,7 +136,7 @@ class FunctionModel:
         def prepare(x: Any) -> Evaluate:
             return lambda keys: _each(lambda key: self.outputs(key, x), keys, alone)
 
-        return Plan(prepare, chunk, CELLS // (chunk * (size if alone else width)))
+        return Plan(prepare, chunk, CELLS // (chunk * (4 * size if alone else width)))
 
 
 Model = NetModel | FunctionModel

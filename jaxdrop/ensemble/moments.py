@@ -11,18 +11,21 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxdrop.ensemble.models import NetModel, as_model, as_targets
+from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.rows import CELLS, even_chunk, map_rows
 from jaxdrop.ensemble.summary import Summary, pool, summarize
 from jaxdrop.nets import forward
+from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, Step, check_net
 
 MAX_OUTPUTS = 128
-_POINTS = 512
+_POINTS = 256
+_MAX_TILT = 0.25  # beyond this, the points' tail would fold back
 
 
 def moment_ensemble(net: Net, params: Params, x: Any, *, y: Any = None) -> Ensemble:
-    """Approximate the ensemble by taking the outputs to be jointly Gaussian.
+    """Approximate the ensemble from its outputs' mean, full covariance and skew.
 
     It is accurate for wide layers and costs about one forward pass for each output, of which
     there may be 128. `stderr` is 0: the error is one of approximation, which only a comparison
@@ -44,7 +47,12 @@ def output_moments(
 @jax.jit
 def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
     steps = model.net.steps(model.params)
-    return map_rows(functools.partial(_propagate, steps), x, _chunk(steps, x), axis=0)
+
+    def moments(x: Array) -> tuple[Array, Array]:
+        mean, stages = propagate(steps, x)
+        return mean, covariance(mean, stages)
+
+    return map_rows(moments, x, _chunk(steps, x), axis=0)
 
 
 @jax.jit
@@ -52,14 +60,30 @@ def _moment_ensemble(model: NetModel, x: Array, y: Array | None) -> Ensemble:
     steps = model.net.steps(model.params)
 
     def average(rows: tuple[Array, Array | None]) -> Summary:
-        (mean, covariance), y = _propagate(steps, rows[0]), rows[1]
-        factor = jnp.moveaxis(_square_root(covariance), 1, 0)
-        points = jnp.asarray(_normal_points(len(factor)), factor.dtype)
-        spread = (jax.lax.collapse(factor, 0, 2) @ points).reshape(*factor.shape[:2], -1)
+        (mean, stages), y = propagate(steps, rows[0]), rows[1]
+        factor = _square_root(covariance(mean, stages))
+        points = jnp.asarray(_normal_points(mean.shape[1]), mean.dtype)
+        spread = (jax.lax.collapse(factor.swapaxes(0, 1), 0, 2) @ points).reshape(*mean.T.shape, -1)
+        if stages and isinstance(model.head, Softmax):
+            spread = _skew(spread, mean, factor, points, stages)
         summary = summarize(model.head, mean.T[..., None] + spread, None if y is None else y[:, None])
         return pool(summary, jnp.ones(_POINTS), axis=-1)
 
     return from_summary(map_rows(average, (x, y), _chunk(steps, x), axis=1), 0)
+
+
+def _skew(spread: Array, mean: Array, factor: Array, points: Array, stages: list[Stage]) -> Array:
+    """Widen the points where the logits grow as a whole, and narrow them where they shrink.
+
+    Members do so, and a plain Gaussian overstates their disagreement. This keeps the mean, and
+    gives the logits their third cumulant along their own direction.
+    """
+    direction = mean - mean.mean(1, keepdims=True)
+    along = jnp.einsum("ri,rij->rj", direction, factor)
+    scale = jax.lax.rsqrt((along**2).sum(1, keepdims=True) + 1e-12)
+    along *= scale
+    tilt = jnp.clip(third_cumulant(direction * scale, stages) / 6, -_MAX_TILT, _MAX_TILT)[:, None]
+    return spread * (1 + (tilt * along) @ points) - jnp.einsum("rij,rj->ir", factor, tilt * along)[..., None]
 
 
 def _chunk(steps: Sequence[Step], x: Array) -> int:
@@ -70,46 +94,6 @@ def _chunk(steps: Sequence[Step], x: Array) -> int:
             f"row, got shape {shapes[-1][1:]}; use sample_ensemble"
         )
     return even_chunk(len(x), CELLS // (shapes[-1][-1] * max(_POINTS, *map(math.prod, shapes))))
-
-
-def _propagate(steps: Sequence[Step], x: Array) -> tuple[Array, Array]:
-    """Means and variances go forward. Then the outputs' sensitivity J goes backward, and every
-    source of variance v adds J diag(v) J^T to their covariance."""
-    shared, noisy = forward.split_at_noise(steps)
-    mean = forward.run(shared, x)
-    mean = mean.astype(jnp.promote_types(mean.dtype, jnp.float32))
-    variance, passed = jnp.zeros_like(mean), []
-    for layer, weights in noisy:
-        moments = layer.moments(weights, mean, variance)
-        passed.append((moments, mean))
-        mean, variance = moments.mean, moments.variance
-
-    # J is `dense * gain`, so that elementwise layers never touch the large array. `dense` starts
-    # out the same for all rows, and `pending` is the variance that it has yet to pass on.
-    dense = jnp.eye(mean.shape[1], dtype=mean.dtype)[None]
-    gain: Any = 1.0
-    pending: Any = 0.0
-    covariance = jnp.zeros((*mean.shape, mean.shape[1]), mean.dtype)
-    for moments, inputs in reversed(passed):
-        pending += gain**2 * moments.own_variance
-        if not callable(moments.linear):
-            gain *= moments.linear
-            continue
-        covariance += _sandwich(dense, pending)
-        dense = dense * (gain[:, None] if jnp.ndim(gain) else gain)
-        backward = jax.linear_transpose(moments.linear, inputs[: len(dense)])
-        (dense,), gain, pending = jax.vmap(backward, in_axes=1, out_axes=1)(dense), 1.0, 0.0
-    return mean, covariance + _sandwich(dense, pending)
-
-
-def _sandwich(dense: Array, variance: Array | float) -> Array | float:
-    """J diag(v) J^T for each row."""
-    if isinstance(variance, float):
-        return 0.0
-    dense, variance = jax.lax.collapse(dense, 2), jax.lax.collapse(variance, 1)
-    if len(dense) == 1:
-        return jnp.einsum("ru,iu,ju->rij", variance, dense[0], dense[0])
-    return (dense * variance[:, None]) @ dense.mT
 
 
 def _square_root(covariance: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxdrop.ensemble.summary import Summary, gaussian_entropy, pool
+from jaxdrop.nets.gaussian_moments import safe_sqrt
 
 
 class Blocks(NamedTuple):
@@ -152,8 +153,7 @@ def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Array) -
     """The jackknife's error of a mean, in closed form: the spread of the blocks' means."""
     spread = pool({"mean": means, "disagreement": jnp.zeros_like(means)}, sizes, axis=1)
     variance, degrees = spread["disagreement"], (sizes > 0).sum() - 1
-    root = jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
-    return root * jnp.where(degrees > 0, degrees**-0.5, jnp.nan).astype(root.dtype)
+    return jnp.where(degrees > 0, safe_sqrt(variance / jnp.maximum(degrees, 1)), jnp.nan)
 
 
 @jax.jit

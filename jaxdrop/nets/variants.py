@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxdrop.checks import check_positive, check_rate
+from jaxdrop.nets.gaussian_moments import safe_sqrt
 from jaxdrop.nets.layers import Shape, Weights
 from jaxdrop.nets.noise import Dropout, Noise, Rate
 
@@ -36,7 +37,7 @@ class GaussianDropout(Noise):
         check_rate("rate", self.rate)
 
     def sample(self, key: PRNGKeyArray, weights: Weights, shape: Shape) -> Array:
-        deviation = jnp.sqrt(self.variance(weights) + 1e-30)  # a finite gradient at rate 0
+        deviation = safe_sqrt(self.variance(weights))
         return self.mean(weights) + deviation * jax.random.normal(key, shape, jnp.float32)
 
     def mean(self, weights: Weights) -> Rate:

@@ -1,0 +1,95 @@
+"""The moments of a net's outputs over its masks, from each layer's `moments` rule."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxdrop.nets import forward
+from jaxdrop.nets.layers import Moments
+from jaxdrop.nets.net import Step
+
+
+class Stage(NamedTuple):
+    """A step, the mean and variance that enter it, and what leaves."""
+
+    step: Step
+    mean: Array
+    variance: Array
+    out: Moments
+
+    @property
+    def elementwise(self) -> bool:
+        return not callable(self.out.linear)
+
+    def backward(self, sensitivity: Array) -> Array:
+        if not callable(self.out.linear):
+            return sensitivity * self.out.linear
+        return jax.linear_transpose(self.out.linear, self.mean[: len(sensitivity)])(sensitivity)[0]
+
+
+def propagate(steps: Sequence[Step], x: Array) -> tuple[Float[Array, "rows outputs"], list[Stage]]:
+    """Carry each unit's mean and variance forward. Returns the outputs' mean and the stages."""
+    shared, noisy = forward.split_at_noise(steps)
+    mean = forward.run(shared, x)
+    mean = mean.astype(jnp.promote_types(mean.dtype, jnp.float32))
+    variance, stages = jnp.zeros_like(mean), []
+    for step in noisy:
+        out = step.layer.moments(step.weights, mean, variance)
+        stages.append(Stage(step, mean, variance, out))
+        mean, variance = out.mean, out.variance
+    return mean, stages
+
+
+def covariance(mean: Array, stages: Sequence[Stage]) -> Float[Array, "rows outputs outputs"]:
+    """The outputs' sensitivity J goes backward, and each source of variance v adds J diag(v) J^T."""
+    # J is `dense * gain`, so that elementwise layers never touch the large array. `dense` starts
+    # out the same for all rows, and `pending` is the variance that it has yet to pass on.
+    dense = jnp.eye(mean.shape[1], dtype=mean.dtype)[None]
+    gain: Any = 1.0
+    pending: Any = 0.0
+    total = jnp.zeros((*mean.shape, mean.shape[1]), mean.dtype)
+    for stage in reversed(stages):
+        pending += gain**2 * stage.out.own_variance
+        if stage.elementwise:
+            gain = stage.backward(gain)
+            continue
+        total += _sandwich(dense, pending)
+        dense = dense * (gain[:, None] if jnp.ndim(gain) else gain)
+        dense, gain, pending = jax.vmap(stage.backward, in_axes=1, out_axes=1)(dense), 1.0, 0.0
+    return total + _sandwich(dense, pending)
+
+
+def _sandwich(dense: Array, variance: Array | float) -> Array | float:
+    if isinstance(variance, float):
+        return 0.0
+    dense, variance = jax.lax.collapse(dense, 2), jax.lax.collapse(variance, 1)
+    if len(dense) == 1:
+        return jnp.einsum("ru,iu,ju->rij", variance, dense[0], dense[0])
+    return (dense * variance[:, None]) @ dense.mT
+
+
+def third_cumulant(direction: Array, stages: Sequence[Stage]) -> Float[Array, " rows"]:
+    """That of f = direction . outputs, to leading order and as if all noise were symmetric.
+
+    When earlier noise raises f, it also moves each later layer's input by `shift`, the input's
+    covariance with f. That changes the layer's slope and its own variance, and both skew f.
+    """
+    sensitivities = [direction]
+    for stage in stages[:0:-1]:
+        sensitivities.insert(0, stage.backward(sensitivities[0]))
+    total = jnp.zeros(len(direction), direction.dtype)
+    shift = widening = jnp.zeros_like(stages[0].mean)
+    for ((layer, weights), mean, variance, out), j in zip(stages, sensitivities, strict=True):
+        if callable(out.linear):
+            shift, widening = out.linear(shift), jnp.zeros_like(out.mean)
+            continue
+        rule = functools.partial(layer.moments, weights)
+        change = jax.jvp(rule, (mean, variance), (shift, widening))[1]
+        terms = j * change.linear * shift + j**2 * change.own_variance
+        total += 3 * jax.lax.collapse(terms, 1).sum(1)
+        shift, widening = out.linear * shift + j * out.own_variance, change.variance
+    return total
