@@ -48,7 +48,9 @@ def measure(name: str, build: Callable) -> None:
 
     @eqx.filter_jit
     def looped(key: jax.Array, weights: Any, x: jax.Array, split: Callable, n: int) -> jax.Array:
-        return jax.lax.map(lambda key: jax.nn.softmax(batched(key, weights, x)), split(key, n)).mean(0)
+        return jax.lax.map(
+            lambda key: jax.nn.softmax(batched(key, weights, x)), split(key, n)
+        ).mean(0)
 
     def ours(key: jax.Array, members: int, x: jax.Array = few) -> jax.Array:
         return jd.sample_ensemble(key, fn, weights, x, members=members).arithmetic
@@ -68,7 +70,9 @@ def measure(name: str, build: Callable) -> None:
     }
     jax.clear_caches()
     print_race(f"{name}, 2,000 rows", race(contenders, rounds=2))
-    print("\nLess squared error at 100 members:", *(f"{k} {gain:.1f}x" for k, gain in gains.items()))
+    print(
+        "\nLess squared error at 100 members:", *(f"{k} {gain:.1f}x" for k, gain in gains.items())
+    )
 
 
 if __name__ == "__main__":

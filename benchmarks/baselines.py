@@ -15,7 +15,9 @@ import jaxdrop as jd
 ERROR_ROWS = 250  # errors are measured on these, with many seeds; times on all 2,000
 
 
-def plain_ensemble(rates: Sequence[float], members: int, loop: str, shared: bool = False) -> Callable:
+def plain_ensemble(
+    rates: Sequence[float], members: int, loop: str, shared: bool = False
+) -> Callable:
     """MC dropout for a ReLU net, with a rate before each dense layer. It returns both means and
     the mean entropy. As in Flax, every row draws its own masks, unless they are `shared`."""
 
@@ -24,7 +26,9 @@ def plain_ensemble(rates: Sequence[float], members: int, loop: str, shared: bool
         for index, (layer, rate) in enumerate(zip(params, rates, strict=True)):
             x = jax.nn.relu(x) if index else x
             if rate:
-                kept = jax.random.bernoulli(keys[index], 1 - rate, x.shape[1:] if shared else x.shape)
+                kept = jax.random.bernoulli(
+                    keys[index], 1 - rate, x.shape[1:] if shared else x.shape
+                )
                 x = jnp.where(kept, x / (1 - rate), 0)
             x = x @ layer["w"] + layer["b"]
         return jax.nn.log_softmax(x)
@@ -73,7 +77,9 @@ def trained(input_rate: float = 0.0) -> tuple[jd.Net, Any, jax.Array]:
     """784-800-800-10 at rate 0.5 after 5 epochs of Fashion-MNIST, and 2,000 test rows."""
     net, data = jd.mlp((800, 800), 10, input_rate=input_rate), fashion()
     params = jd.init(jax.random.key(0), net, data.train.x)
-    state, _ = jd.train(jax.random.key(1), net, params, data.train, optimizer=optax.adam(1e-3), epochs=5)
+    state, _ = jd.train(
+        jax.random.key(1), net, params, data.train, optimizer=optax.adam(1e-3), epochs=5
+    )
     return net, state.params, jnp.asarray(data.test.x[:2000])
 
 

@@ -23,7 +23,9 @@ def errors(net: jd.Net, params: Any, x: Any) -> list[str]:
         return [variation, np.abs(e.mutual_information - truth.mutual_information).mean()]
 
     keys = jax.random.split(KEY, 5)
-    sampled = [error(jd.sample_ensemble(k, net, params, x, members=100, stratified=False)) for k in keys]
+    sampled = [
+        error(jd.sample_ensemble(k, net, params, x, members=100, stratified=False)) for k in keys
+    ]
     pairs = zip(error(jd.moment_ensemble(net, params, x)), np.mean(sampled, 0), strict=True)
     return [f"{value:.4f}" for pair in pairs for value in pair]
 
@@ -44,7 +46,9 @@ def nets() -> Iterator[list[str]]:
         ((256, 256), "relu", 10 * train.y + grade),
     ]:
         net = jd.mlp(hidden, int(y.max()) + 1, activation=activation)
-        state, _ = jd.train(KEY, net, jd.init(KEY, net, x), (train.x, y), optimizer=optax.adam(1e-3), epochs=10)
+        state, _ = jd.train(
+            KEY, net, jd.init(KEY, net, x), (train.x, y), optimizer=optax.adam(1e-3), epochs=10
+        )
         name = "-".join(map(str, (784, *hidden, y.max() + 1)))
         yield [f"{name}, {activation}", *errors(net, state.params, x)]
 

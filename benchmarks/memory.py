@@ -19,5 +19,7 @@ def peak(members: int) -> str:
 
 if __name__ == "__main__":
     counts = [100, 10_000]
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
         print_table(["members", "peak memory"], zip(counts, pool.map(peak, counts), strict=True))

@@ -6,7 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from baselines import ERROR_ROWS, members_to_match, plain_ensemble, squared_error, torch_mlp, trained
+from baselines import (
+    ERROR_ROWS,
+    members_to_match,
+    plain_ensemble,
+    squared_error,
+    torch_mlp,
+    trained,
+)
 from timing import print_race, race
 
 import jaxdrop as jd

@@ -29,7 +29,9 @@ SHAPES = [
 ]
 
 
-def measure(widths: tuple[int, ...], input_rate: float, rate: float, rows: int, members: int) -> list:
+def measure(
+    widths: tuple[int, ...], input_rate: float, rate: float, rows: int, members: int
+) -> list:
     net = jd.mlp(widths[1:-1], widths[-1], rate=rate, input_rate=input_rate)
     x = jax.random.normal(KEY, (rows, widths[0]))
     params, rates = jd.init(KEY, net, x), [input_rate] + [rate] * (len(widths) - 2)
@@ -39,11 +41,22 @@ def measure(widths: tuple[int, ...], input_rate: float, rate: float, rows: int, 
         contenders[f"{loop} {shared}"] = functools.partial(plain, KEY, params, x)
     times = race(contenders)
     ours = times["ours"]
-    usual, shared = (min(times[f"{loop} {s}"].later for loop in ("vmap", "map")) for s in (False, True))
+    usual, shared = (
+        min(times[f"{loop} {s}"].later for loop in ("vmap", "map")) for s in (False, True)
+    )
     work = "-".join(map(str, widths)), f"{input_rate}, {rate}", f"{rows:,}", members
     return [*work, *map(seconds, (ours.first, ours.later, usual, shared))]
 
 
 if __name__ == "__main__":
-    header = ["net", "rates", "rows", "members", "first call", "jaxdrop", "plain JAX", "with shared masks"]
+    header = [
+        "net",
+        "rates",
+        "rows",
+        "members",
+        "first call",
+        "jaxdrop",
+        "plain JAX",
+        "with shared masks",
+    ]
     print_table(header, itertools.starmap(measure, SHAPES))

@@ -48,5 +48,8 @@ def print_race(work: str, times: Mapping[str, Time]) -> None:
     ours = next(iter(times.values())).later
     print_table(
         [work, "first call", "later calls", "relative"],
-        ([name, seconds(t.first), seconds(t.later), f"{t.later / ours:.1f}x"] for name, t in times.items()),
+        (
+            [name, seconds(t.first), seconds(t.later), f"{t.later / ours:.1f}x"]
+            for name, t in times.items()
+        ),
     )

@@ -65,7 +65,9 @@ def article() -> None:
     params = jd.init(KEY, net, data.x)
     model = torch_mlp(params, [0, 0.5], "Tanh")
     contenders = {
-        "jaxdrop": with_jaxdrop(net, params, data, optimizer=optax.sgd(0.05), epochs=500, batch_size=1),
+        "jaxdrop": with_jaxdrop(
+            net, params, data, optimizer=optax.sgd(0.05), epochs=500, batch_size=1
+        ),
         "PyTorch": with_torch(model, torch.optim.SGD(model.parameters(), 0.05), data, 500, 1),
     }
     print_race("4-9-3, 60,000 single-case updates", race(contenders))
@@ -79,7 +81,9 @@ def epoch() -> None:
         "jaxdrop": with_jaxdrop(net, params, data, optimizer=adam, epochs=1),
         "Flax, a jitted step in a loop": with_flax(adam, data),
         "PyTorch": with_torch(first, torch.optim.Adam(first.parameters()), data, 1, 100),
-        "PyTorch, fused Adam": with_torch(second, torch.optim.Adam(second.parameters(), fused=True), data, 1, 100),
+        "PyTorch, fused Adam": with_torch(
+            second, torch.optim.Adam(second.parameters(), fused=True), data, 1, 100
+        ),
     }
     print_race("784-800-800-10, one epoch, batch 100, Adam", race(contenders))
 

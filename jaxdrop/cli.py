@@ -19,7 +19,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = _Parser(prog="jaxdrop", description="Dropout and the uncertainty it gives.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
     options = parser.parse_args(arguments)
     try:
         COMMANDS[options.command].run(options)

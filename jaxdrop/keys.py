@@ -121,7 +121,9 @@ def _permute(place: Array, seed: Array, size: Array) -> Array:
         partner = _reflect(place, word, size)
         return jnp.where(_hash(word ^ jnp.maximum(place, partner)) & 1 == 1, partner, place)
 
-    return lax.fori_loop(np.int32(1), np.int32(1 + _ROUNDS), swap_or_not, jnp.broadcast_to(place, seed.shape))
+    return lax.fori_loop(
+        np.int32(1), np.int32(1 + _ROUNDS), swap_or_not, jnp.broadcast_to(place, seed.shape)
+    )
 
 
 def _stratified_bits(data: UInt32[Array, "4"], width: int, shape: tuple[int, ...]) -> Array:

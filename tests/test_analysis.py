@@ -16,7 +16,9 @@ Y = np.arange(40) % 3
 def reports(net, count, **options):
     params, x = problem(net, (40, 4))
     keys = jax.random.split(KEY, count)
-    return [jd.analysis.compare(key, net, params, x, Y, convergence=False, **options) for key in keys]
+    return [
+        jd.analysis.compare(key, net, params, x, Y, convergence=False, **options) for key in keys
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +42,9 @@ def test_exact_rows_match_brute_force(report):
             "accuracy": np.mean(probs.argmax(1) == Y) - np.mean(net.argmax(1) == Y),
             "agreement": np.mean(probs.argmax(1) == net.argmax(1)) - 1,
         }
-        assert {name: gap.value for name, gap in row.gaps.items()} == pytest.approx(expected, abs=1e-5)
+        assert {name: gap.value for name, gap in row.gaps.items()} == pytest.approx(
+            expected, abs=1e-5
+        )
         assert row.gaps["distance"].verdict == "real"
 
 
@@ -59,7 +63,9 @@ def test_sampling_noise_is_not_called_real():
 def test_debiased_gaps_and_their_errors_agree_with_the_exact_ones(report):
     found, truth = reports(DEEP, 60, members=256, exact=False), report.rows["exact geometric"].gaps
     for name in ("distance", "kl", "log_loss", "accuracy"):
-        value, stderr, _ = zip(*(r.rows["sampled geometric"].gaps[name] for r in found), strict=True)
+        value, stderr, _ = zip(
+            *(r.rows["sampled geometric"].gaps[name] for r in found), strict=True
+        )
         assert 0.6 < np.mean(stderr) / np.std(value) < 1.7, name
         if name != "accuracy":
             assert abs(np.mean(value) - truth[name].value) < 0.5 * np.std(value), name
@@ -81,7 +87,10 @@ def test_text_html_figure_and_json(report, tmp_path):
         assert all(part in text for part in (accuracy, "1,024 sub-networks", "±", "real"))
     report.to_json(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
-    assert saved["rows"]["sampled geometric"]["gaps"]["kl"] == report.rows["sampled geometric"].gaps["kl"]._asdict()
+    assert (
+        saved["rows"]["sampled geometric"]["gaps"]["kl"]
+        == report.rows["sampled geometric"].gaps["kl"]._asdict()
+    )
     ax = report.plot(measure="log_loss")
     assert "geometric, independent" in ax.get_legend_handles_labels()[1]
     plt.close(ax.figure)

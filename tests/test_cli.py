@@ -15,13 +15,27 @@ def test_compare_tells_the_story(tmp_path, capsys):
     assert exact["gaps"]["distance"]["verdict"] == "rounding"
     assert results["deep"]["rows"]["sampled geometric"]["gaps"]["distance"]["verdict"] == "real"
     assert "all 256 sub-networks" in capsys.readouterr().out
-    assert {file.stem for file in tmp_path.glob("*.png")} == {"training", "convergence", "least_sure"}
+    assert {file.stem for file in tmp_path.glob("*.png")} == {
+        "training",
+        "convergence",
+        "least_sure",
+    }
 
 
 @pytest.mark.parametrize(
     "options",
-    ["--members 0", "--members many", "--rate 1.5", "--input-rate nan", "--widths 0", "--seed -1",
-     "--epochs 0", "--exact-width 40", "--dataset cifar", "--rate 0.1 0.2 0.3"],
+    [
+        "--members 0",
+        "--members many",
+        "--rate 1.5",
+        "--input-rate nan",
+        "--widths 0",
+        "--seed -1",
+        "--epochs 0",
+        "--exact-width 40",
+        "--dataset cifar",
+        "--rate 0.1 0.2 0.3",
+    ],
 )
 def test_a_bad_option_is_one_line_that_names_it(options, capsys, tmp_path):
     with pytest.raises(SystemExit) as stop:
@@ -35,5 +49,7 @@ def test_a_bad_option_is_one_line_that_names_it(options, capsys, tmp_path):
 
 def test_import_loads_only_the_numerical_core():
     code = "import sys, jaxdrop; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert not {"matplotlib", "sklearn", "pooch", "scipy.stats"} & set(loaded.stdout.split())

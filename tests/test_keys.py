@@ -16,7 +16,9 @@ DRAWS = {
 
 
 def uniforms(n, size):
-    return np.float64(jax.vmap(lambda key: jax.random.uniform(key, (size,)))(jd.stratified_keys(KEY, n)))
+    return np.float64(
+        jax.vmap(lambda key: jax.random.uniform(key, (size,)))(jd.stratified_keys(KEY, n))
+    )
 
 
 @pytest.mark.parametrize("n", [1, 2, 7, 100, 70_001])
@@ -34,7 +36,9 @@ def test_each_key_alone_has_the_usual_distribution(name):
 
 
 def test_orders_are_as_independent_as_a_latin_hypercubes():
-    def spread(points):  # a shifted lattice matches the mean square of these, but not the fourth power
+    def spread(
+        points,
+    ):  # a shifted lattice matches the mean square of these, but not the fourth power
         correlations = np.corrcoef(points.T)[np.triu_indices(points.shape[1], 1)]
         return np.mean(correlations**2), np.mean(correlations**4)
 
@@ -48,7 +52,9 @@ def test_splitting_and_folding_keep_the_strata_and_change_the_draws():
         keys = [*jax.random.split(key), jax.random.fold_in(jax.random.split(key, 3)[2], 5)]
         return jnp.stack([jax.random.bernoulli(key, 0.25, (2000,)) for key in keys])
 
-    masks = jax.jit(lambda keys: jax.lax.map(draws, keys))(jd.stratified_keys(jax.random.PRNGKey(1), 8))
+    masks = jax.jit(lambda keys: jax.lax.map(draws, keys))(
+        jd.stratified_keys(jax.random.PRNGKey(1), 8)
+    )
     assert (masks.sum(0) == 2).all()
     assert np.abs(np.corrcoef(masks[0]) - np.eye(3)).max() < 0.08
 
@@ -56,8 +62,10 @@ def test_splitting_and_folding_keep_the_strata_and_change_the_draws():
 def test_narrow_and_wide_words():
     with jax.enable_x64():
         for dtype in (jnp.bfloat16, jnp.float16, jnp.float64):
-            draws = jax.vmap(lambda key, dtype=dtype: jax.random.uniform(key, (50,), dtype))(jd.stratified_keys(KEY, 4))
-            assert (np.sort(np.floor(4 * np.float64(draws)), axis=0).T == np.arange(4)).all()
+            draws = jax.vmap(lambda key, dtype=dtype: jax.random.uniform(key, (50,), dtype))(
+                jd.stratified_keys(KEY, 4)
+            )
+            assert (np.arange(4) == np.sort(np.floor(4 * np.float64(draws)), axis=0).T).all()
 
 
 def test_fast_keys_draw_uniform_independent_words():

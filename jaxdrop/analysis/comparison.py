@@ -72,7 +72,9 @@ def compare(
             ensembles["exact"] = exact_ensemble(model, params, x, y=y)  # type: ignore[arg-type]
 
         curves: dict[str, list[Point]] = {}
-        counts = [4**power for power in range(1, 16) if 2 * 4**power <= members] if convergence else []
+        counts = (
+            [4**power for power in range(1, 16) if 2 * 4**power <= members] if convergence else []
+        )
         for kind in [stratified, False] if stratified and convergence else [stratified]:
             for count in [*counts, members]:
                 ensemble = _sample(key, wrapped, x, y, _sizes(count, members), members, kind)
@@ -92,7 +94,9 @@ def compare(
 
 def _estimates(ensemble: Ensemble, net: gaps.Prediction, y: np.ndarray) -> dict[str, Any]:
     blocks = range(0 if ensemble.blocks is None else len(ensemble.blocks.sizes))
-    return {m: gaps.estimates(ensemble, m, net, y, map(ensemble.without_block, blocks)) for m in MEANS}
+    return {
+        m: gaps.estimates(ensemble, m, net, y, map(ensemble.without_block, blocks)) for m in MEANS
+    }
 
 
 def _point(members: int, found: dict[str, Any]) -> Point:
@@ -114,7 +118,9 @@ def _rows(
         ours = gaps.predict(ensemble, mean, y)
         largest = float(np.abs(ours.center - net.center).max())
         equal = gaps.equal_measures(ours, net, rounding)
-        rows[f"{source} {mean}"] = Row(gaps.scores(ours, y), gaps.judge(found[mean], blocks, equal), largest)
+        rows[f"{source} {mean}"] = Row(
+            gaps.scores(ours, y), gaps.judge(found[mean], blocks, equal), largest
+        )
     return rows
 
 

@@ -92,7 +92,10 @@ def _smooth(ours: Prediction, net: Prediction, y: np.ndarray) -> dict[str, float
 
 def _counts(probs: np.ndarray, net: Prediction, y: np.ndarray) -> dict[str, float]:
     ours, theirs = probs.argmax(-1), net.center.argmax(-1)
-    return {"accuracy": np.mean(ours == y) - np.mean(theirs == y), "agreement": -np.mean(ours != theirs)}
+    return {
+        "accuracy": np.mean(ours == y) - np.mean(theirs == y),
+        "agreement": -np.mean(ours != theirs),
+    }
 
 
 def estimates(
@@ -130,7 +133,10 @@ def judge(found: dict[str, Estimate], blocks: int, equal: set[str]) -> dict[str,
     threshold = special.stdtrit(blocks - 1, _CONFIDENCE) if blocks else 0.0
     # Sampling noise adds to both divergences, so they count only as debiased, and only upward.
     shown = {
-        name: (float(max(e.debiased, 0) if name in ("distance", "kl") else e.value), float(e.stderr))
+        name: (
+            float(max(e.debiased, 0) if name in ("distance", "kl") else e.value),
+            float(e.stderr),
+        )
         for name, e in found.items()
     }
     significant = {name: abs(value) > threshold * error for name, (value, error) in shown.items()}

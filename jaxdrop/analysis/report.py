@@ -49,7 +49,9 @@ class Report:
     @property
     def counts(self) -> dict[str, int]:
         """The number of rows, and of members in each ensemble."""
-        members = {name: int(e.members[0]) for name, e in self.ensembles.items() if name != "mean net"}
+        members = {
+            name: int(e.members[0]) for name, e in self.ensembles.items() if name != "mean net"
+        }
         return {"rows": len(self.ensembles["sampled"].members), **members}
 
     def to_dict(self) -> dict[str, Any]:
@@ -86,7 +88,9 @@ class Report:
             if name.startswith("exact") and row.gaps[measure].verdict == "real"
         }
         distance = measure in ("distance", "kl")
-        label = f"{_TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
+        label = (
+            f"{_TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
+        )
         return plots.convergence(curves, limits, label=label, log=distance, ax=ax)
 
     def _title(self) -> str:
@@ -114,9 +118,7 @@ class Report:
 
     def _repr_html_(self) -> str:
         lines = [
-            "".join(
-                f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in line
-            )
+            "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in line)
             for index, line in enumerate(self._table())
             for tag in ["td" if index else "th"]
         ]

@@ -1,7 +1,9 @@
 """Train dropout nets, and compare each one's mean net with its ensemble."""
 
 import argparse
+import functools
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,8 +18,6 @@ from jaxdrop.data import DATASETS, Dataset
 from jaxdrop.ensemble.exact import MAX_UNITS
 from jaxdrop.nets.net import Params
 
-_OPTIMIZER = optax.adam(1e-3)
-_SHALLOW_OPTIMIZER = optax.adam(3e-3)  # a few units learn slowly
 _SHOWN = 12
 
 
@@ -25,13 +25,14 @@ class Defaults(NamedTuple):
     widths: list[int]
     epochs: int
     batch_size: int
+    learning_rate: float
 
 
 _DEFAULTS = {
-    "iris": Defaults([64, 64], 300, 20),
-    "digits": Defaults([256, 256], 100, 63),
-    "mnist": Defaults([512, 512], 15, 100),
-    "fashion-mnist": Defaults([512, 512], 15, 100),
+    "iris": Defaults([64, 64], 300, 20, 5e-3),
+    "digits": Defaults([256, 256], 100, 63, 5e-3),
+    "mnist": Defaults([512, 512], 15, 100, 2e-3),
+    "fashion-mnist": Defaults([512, 512], 15, 100, 2e-3),
 }
 
 
@@ -58,7 +59,9 @@ def run(options: argparse.Namespace) -> None:
 
     rates = options.rate if len(options.rate) > 1 else options.rate[0]
     classes = len(data.classes)
-    deep = jd.mlp(options.widths, classes, rate=rates, input_rate=options.input_rate, inverted=False)
+    deep = jd.mlp(
+        options.widths, classes, rate=rates, input_rate=options.input_rate, inverted=False
+    )
     shallow = jd.mlp(options.exact_width, classes, rate=options.rate[-1], inverted=False)
 
     params, curves = _dropout_or_not(keys[0], deep, data, options)
@@ -98,8 +101,13 @@ def _complete(options: argparse.Namespace) -> None:
     check_rate("--input-rate", options.input_rate)
 
 
+@functools.cache  # the same object, so that repeated runs share their compiled loop
+def _adam(learning_rate: float, steps: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
+
+
 def _train(
-    key: jax.Array, net: jd.Net, data: Dataset, options: argparse.Namespace, optimizer: Any
+    key: jax.Array, net: jd.Net, data: Dataset, options: argparse.Namespace
 ) -> tuple[Params, jd.History]:
     first, second = jax.random.split(key)
     state, history = jd.train(
@@ -107,7 +115,10 @@ def _train(
         net,
         jd.init(first, net, data.train.x),
         data.train,
-        optimizer=optimizer,
+        optimizer=_adam(
+            options.learning_rate,
+            options.epochs * math.ceil(len(data.train.x) / options.batch_size),
+        ),
         epochs=options.epochs,
         batch_size=options.batch_size,
         validation=data.test,  # only watched: nothing is chosen on it
@@ -122,33 +133,45 @@ def _dropout_or_not(
     runs = f"mean ± standard error of {options.repeats} runs" if options.repeats > 1 else "one run"
     print(f"\n1. Dropout against no dropout ({widths}, {options.epochs} epochs, {runs})")
     plain = jd.mlp(options.widths, len(data.classes), rate=0)
-    curves, table = {}, [["  ", "test error %", "test log-loss"]]
+    curves, finals, table = {}, [], [["  ", "test error %", "test log-loss"]]
     for name, each in {"no dropout": plain, "dropout": net}.items():
         keys = jax.random.split(key, options.repeats)
-        trained = [_train(key, each, data, options, _OPTIMIZER) for key in keys]
+        trained = [_train(key, each, data, options) for key in keys]
         error = np.array([history.validation_error for _, history in trained])
         loss = np.array([history.validation_loss for _, history in trained])
         curves[name] = {"test_error": error.tolist(), "test_log_loss": loss.tolist()}
-        table.append([f"   {name}", _mean_of_runs(100 * error[:, -1], 2), _mean_of_runs(loss[:, -1], 3)])
+        table.append(
+            [f"   {name}", _mean_of_runs(100 * error[:, -1], 2), _mean_of_runs(loss[:, -1], 3)]
+        )
+        finals.append(np.array([100 * error[:, -1], loss[:, -1]]))
+    error, loss = finals[1] - finals[0]  # runs are paired: they start from the same weights
+    table.append(["   change", _mean_of_runs(error, 2, "+"), _mean_of_runs(loss, 3, "+")])
     print(format_table(table), flush=True)
     return trained[0][0], curves
 
 
-def _mean_of_runs(values: np.ndarray, digits: int) -> str:
+def _mean_of_runs(values: np.ndarray, digits: int, sign: str = "") -> str:
     error = f" ± {values.std(ddof=1) / len(values) ** 0.5:.{digits}f}" if len(values) > 1 else ""
-    return f"{values.mean():.{digits}f}{error}"
+    return f"{values.mean():{sign}.{digits}f}{error}"
 
 
 def _one_layer(
     key: jax.Array, mask_key: jax.Array, net: jd.Net, data: Dataset, options: argparse.Namespace
 ) -> Report:
-    params, _ = _train(key, net, data, options, _SHALLOW_OPTIMIZER)
-    report = jd.analysis.compare(mask_key, net, params, *data.test, members=options.members, exact=True)
+    params, _ = _train(key, net, data, options)
+    report = jd.analysis.compare(
+        mask_key, net, params, *data.test, members=options.members, exact=True
+    )
     count = report.counts["exact"]
-    print(f"\n2. One hidden layer of {options.exact_width}: the mean net against all {count:,} sub-networks")
+    print(
+        f"\n2. One hidden layer of {options.exact_width}: the mean net against all {count:,} sub-networks"
+    )
     _print_gaps(report, "exact")
     largest = report.rows["exact geometric"].largest_difference
-    print(f"   No probability of the geometric mean is more than {largest:.1e} from the mean net's.", flush=True)
+    print(
+        f"   No probability of the geometric mean is more than {largest:.1e} from the mean net's.",
+        flush=True,
+    )
     return report
 
 
@@ -156,19 +179,27 @@ def _deep(
     key: jax.Array, net: jd.Net, params: Params, data: Dataset, options: argparse.Namespace
 ) -> Report:
     report = jd.analysis.compare(key, net, params, *data.test, members=options.members, exact=False)
-    print(f"\n3. The dropout net of part 1: the mean net against {options.members:,} sampled sub-networks")
+    print(
+        f"\n3. The dropout net of part 1: the mean net against {options.members:,} sampled sub-networks"
+    )
     _print_gaps(report, "sampled")
     return report
 
 
 def _print_gaps(report: Report, source: str) -> None:
-    verdicts = {"real": "a real gap", "noise": "within sampling noise", "rounding": "equal to rounding"}
+    verdicts = {
+        "real": "a real gap",
+        "noise": "within sampling noise",
+        "rounding": "equal to rounding",
+    }
     table = [["  ", "accuracy", "log-loss", "distance to the mean net", ""]]
     for name in ("mean net", f"{source} geometric", f"{source} arithmetic"):
         scores, gaps, _ = report.rows[name]
         gap = gaps.get("distance")
         cells = [format_gap(gap), verdicts[gap.verdict]] if gap else ["", ""]
-        table.append([f"   {name}", f"{scores['accuracy']:.4f}", f"{scores['log_loss']:.4f}", *cells])
+        table.append(
+            [f"   {name}", f"{scores['accuracy']:.4f}", f"{scores['log_loss']:.4f}", *cells]
+        )
     print(format_table(table))
 
 
@@ -202,14 +233,20 @@ def _draw(curves: dict[str, Any], reports: dict[str, Report], data: Dataset, out
         return figure, figure.subplots(1, count)
 
     figure, axes = panels(2)
-    for ax, name, label in zip(axes, ("test_error", "test_log_loss"), ("test error", "test log-loss"), strict=True):
-        jd.plots.learning_curves({k: curve[name] for k, curve in curves.items()}, label=label, ax=ax)
+    for ax, name, label in zip(
+        axes, ("test_error", "test_log_loss"), ("test error", "test log-loss"), strict=True
+    ):
+        jd.plots.learning_curves(
+            {k: curve[name] for k, curve in curves.items()}, label=label, ax=ax
+        )
         # The first epochs would flatten the difference that the figure is there to show.
         ax.set_ylim(0, 3 * max(np.mean(curve[name], 0)[-1] for curve in curves.values()) + 1e-3)
     figure.savefig(out / "training.png", dpi=120)
 
     figure, axes = panels(2)
-    for ax, report, title in zip(axes, reports.values(), ("one hidden layer", "the deep net"), strict=True):
+    for ax, report, title in zip(
+        axes, reports.values(), ("one hidden layer", "the deep net"), strict=True
+    ):
         report.plot(ax).set_title(title)
     figure.savefig(out / "convergence.png", dpi=120)
 

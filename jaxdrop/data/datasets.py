@@ -28,7 +28,18 @@ _SOURCES = {
     ),
 }
 _DIGITS = tuple("0123456789")
-_CLOTHES = ("top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
+_CLOTHES = (
+    "top",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+)
 
 
 class Rows(NamedTuple):
@@ -85,7 +96,9 @@ def split(seed: int, rows: Rows, held_out: int) -> tuple[Rows, Rows]:
 def _load_idx(name: str) -> Dataset:
     url, *checksums = _SOURCES[name]
     x, y, test_x, test_y = (
-        _read_idx(fetch(f"{name}/{file}-ubyte.gz", f"{url}/{file}-ubyte.gz", f"md5:{md5}").read_bytes())
+        _read_idx(
+            fetch(f"{name}/{file}-ubyte.gz", f"{url}/{file}-ubyte.gz", f"md5:{md5}").read_bytes()
+        )
         for file, md5 in zip(_IDX_FILES, checksums, strict=True)
     )
     train, test = (

@@ -73,7 +73,9 @@ class Sampler(NamedTuple):
             return summarize_group(0)[0]
         empty = jax.tree.map(jnp.zeros_like, summarize_group.eval_shape(0)[0])
         steps = (sizes.max() + group - 1) // group
-        return jax.lax.fori_loop(0, int(steps) if isinstance(sizes, np.ndarray) else steps, add_group, empty)
+        return jax.lax.fori_loop(
+            0, int(steps) if isinstance(sizes, np.ndarray) else steps, add_group, empty
+        )
 
 
 def _explain_errors(evaluate: Any, keys: PRNGKeyArray, stratified: bool) -> Array:

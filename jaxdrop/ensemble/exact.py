@@ -10,13 +10,13 @@ from jaxtyping import Array
 
 from jaxdrop.ensemble.models import NetModel, as_model, as_targets
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.rows import CELLS, even_chunk, map_rows
 from jaxdrop.ensemble.summary import Summary, pool, summarize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.layers import Dense, Shape
 from jaxdrop.nets.net import Net, Params, Step, check_net
 from jaxdrop.nets.noise import Noise
+from jaxdrop.rows import CELLS, even_chunk, map_rows
 
 MAX_UNITS = 28
 _AFFORDABLE = 2**32  # values computed after the last noise layer

@@ -116,7 +116,9 @@ def _source(steps: Sequence[Step], index: int, units: int) -> int | None:
 def _pad(wanted: Array, capacity: int) -> tuple[Array, Array]:
     """The wanted units, and which slots are real. Padding repeats one: the rest may be infinite."""
     slots = jnp.where(wanted, jnp.cumsum(wanted) - 1, capacity)
-    units = jnp.full(capacity, jnp.argmax(wanted)).at[slots].set(jnp.arange(len(wanted)), mode="drop")
+    units = (
+        jnp.full(capacity, jnp.argmax(wanted)).at[slots].set(jnp.arange(len(wanted)), mode="drop")
+    )
     return units, jnp.arange(capacity) < wanted.sum()
 
 

@@ -12,12 +12,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
 from jaxdrop.ensemble import kept
-from jaxdrop.rows import CELLS, even_chunk
 from jaxdrop.keys import materialize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.layers import Dense
 from jaxdrop.nets.net import Net, Params
+from jaxdrop.rows import CELLS, even_chunk
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
 
@@ -60,7 +60,9 @@ class NetModel:
             and sizes[2] <= min(chunk // 2, 32)
         )
         capacities = {} if on_weights else kept.capacities(noisy, shapes, chunk)
-        cells = max(chunk * max(sizes[2:]), sizes[0] * sizes[2]) if on_weights else chunk * max(sizes)
+        cells = (
+            max(chunk * max(sizes[2:]), sizes[0] * sizes[2]) if on_weights else chunk * max(sizes)
+        )
         alone = bool(capacities) or _works_alone(chunk, cells)
 
         def prepare(x: Array) -> Evaluate:
@@ -166,7 +168,11 @@ def as_targets(model: Model, x: Any, y: Any) -> Array | None:
 
 @jax.jit
 def _output_shape(model: Model, x: Any) -> Array:
-    return model.mean_outputs(x) if isinstance(model, NetModel) else model.outputs(jax.random.key(0), x)
+    return (
+        model.mean_outputs(x)
+        if isinstance(model, NetModel)
+        else model.outputs(jax.random.key(0), x)
+    )
 
 
 def _as_row_tree(x: Any) -> Any:

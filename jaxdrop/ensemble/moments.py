@@ -13,11 +13,12 @@ from jaxtyping import Array, Float
 from jaxdrop.ensemble.models import NetModel, as_model, as_targets
 from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.rows import CELLS, even_chunk, map_rows
 from jaxdrop.ensemble.summary import Summary, pool, summarize
+from jaxdrop.keys import materialize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, Step, check_net
+from jaxdrop.rows import CELLS, even_chunk, map_rows
 
 MAX_OUTPUTS = 128
 _POINTS = 256
@@ -50,7 +51,7 @@ def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
 
     def moments(x: Array) -> tuple[Array, Array]:
         mean, stages = propagate(steps, x)
-        return mean, covariance(mean, stages)
+        return mean, covariance(jnp.eye(mean.shape[1], dtype=mean.dtype), stages, len(x))
 
     return map_rows(moments, x, _chunk(steps, x), axis=0)
 
@@ -61,12 +62,20 @@ def _moment_ensemble(model: NetModel, x: Array, y: Array | None) -> Ensemble:
 
     def average(rows: tuple[Array, Array | None]) -> Summary:
         (mean, stages), y = propagate(steps, rows[0]), rows[1]
-        factor = _square_root(covariance(mean, stages))
-        points = jnp.asarray(_normal_points(mean.shape[1]), mean.dtype)
+        classes = isinstance(model.head, Softmax) and mean.shape[1] > 1
+        basis = jnp.eye(mean.shape[1], dtype=mean.dtype)
+        # A softmax feels only the differences from one of its logits, which saves a pass.
+        factor = _square_root(
+            covariance(basis[1:] - basis[0] if classes else basis, stages, len(mean))
+        )
+        factor = jnp.pad(factor, ((0, 0), (int(classes), 0), (0, 0)))
+        points = jnp.asarray(_normal_points(factor.shape[2]), mean.dtype)
         spread = (jax.lax.collapse(factor.swapaxes(0, 1), 0, 2) @ points).reshape(*mean.T.shape, -1)
-        if stages and isinstance(model.head, Softmax):
-            spread = _skew(spread, mean, factor, points, stages)
-        summary = summarize(model.head, mean.T[..., None] + spread, None if y is None else y[:, None])
+        if stages and classes:
+            spread = materialize(_skew(spread, mean, factor, points, stages))
+        summary = summarize(
+            model.head, mean.T[..., None] + spread, None if y is None else y[:, None]
+        )
         return pool(summary, jnp.ones(_POINTS), axis=-1)
 
     return from_summary(map_rows(average, (x, y), _chunk(steps, x), axis=1), 0)
@@ -83,7 +92,10 @@ def _skew(spread: Array, mean: Array, factor: Array, points: Array, stages: list
     scale = jax.lax.rsqrt((along**2).sum(1, keepdims=True) + 1e-12)
     along *= scale
     tilt = jnp.clip(third_cumulant(direction * scale, stages) / 6, -_MAX_TILT, _MAX_TILT)[:, None]
-    return spread * (1 + (tilt * along) @ points) - jnp.einsum("rij,rj->ir", factor, tilt * along)[..., None]
+    return (
+        spread * (1 + (tilt * along) @ points)
+        - jnp.einsum("rij,rj->ir", factor, tilt * along)[..., None]
+    )
 
 
 def _chunk(steps: Sequence[Step], x: Array) -> int:

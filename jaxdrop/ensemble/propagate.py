@@ -44,14 +44,19 @@ def propagate(steps: Sequence[Step], x: Array) -> tuple[Float[Array, "rows outpu
     return mean, stages
 
 
-def covariance(mean: Array, stages: Sequence[Stage]) -> Float[Array, "rows outputs outputs"]:
-    """The outputs' sensitivity J goes backward, and each source of variance v adds J diag(v) J^T."""
+def covariance(
+    basis: Float[Array, "k outputs"], stages: Sequence[Stage], rows: int
+) -> Float[Array, "rows k k"]:
+    """That of basis @ outputs.
+
+    Their sensitivity J goes backward, and each source of variance v adds J diag(v) J^T.
+    """
     # J is `dense * gain`, so that elementwise layers never touch the large array. `dense` starts
     # out the same for all rows, and `pending` is the variance that it has yet to pass on.
-    dense = jnp.eye(mean.shape[1], dtype=mean.dtype)[None]
+    dense = basis[None]
     gain: Any = 1.0
     pending: Any = 0.0
-    total = jnp.zeros((*mean.shape, mean.shape[1]), mean.dtype)
+    total = jnp.zeros((rows, len(basis), len(basis)), basis.dtype)
     for stage in reversed(stages):
         pending += gain**2 * stage.out.own_variance
         if stage.elementwise:

@@ -163,6 +163,8 @@ def _without_block(ensemble: Ensemble, block: Array) -> Ensemble:
     summary, sizes = ensemble.blocks
     # Pooling measures from the first block, so put another in the place of the one that goes.
     order = jnp.arange(len(sizes)).at[block].set((block + 1) % len(sizes))
-    others = Blocks({name: part[:, order] for name, part in summary.items()}, sizes.at[block].set(0))
+    others = Blocks(
+        {name: part[:, order] for name, part in summary.items()}, sizes.at[block].set(0)
+    )
     gone = jnp.round(ensemble.members * (sizes[block] / sizes.sum()))
     return from_blocks(others, ensemble.members - gone)

@@ -14,10 +14,10 @@ from jaxdrop.checks import check_count, check_positive
 from jaxdrop.ensemble.blocks import Sampler, block_sizes, member_keys
 from jaxdrop.ensemble.models import Model, as_model, as_targets
 from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks
-from jaxdrop.rows import count_rows, map_rows
 from jaxdrop.ensemble.tolerance import sample_until
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
+from jaxdrop.rows import count_rows, map_rows
 
 MEMBERS = 128
 MEMBERS_WITH_TOLERANCE = 16_384
@@ -112,7 +112,9 @@ def _sample_members(
     steps = math.ceil(members / max(plan.at_once, 1))
     padded = np.resize(np.arange(members), (steps, math.ceil(members / steps)))
     block = np.repeat(np.arange(len(sizes)), sizes)[padded]
-    keys = member_keys(key, block, padded - (sizes.cumsum() - sizes)[block], sizes[block], stratified)
+    keys = member_keys(
+        key, block, padded - (sizes.cumsum() - sizes)[block], sizes[block], stratified
+    )
 
     def outputs(x: Any) -> Array:
         stacked = jnp.moveaxis(jax.lax.map(plan.prepare(x), keys), 1, -1)

@@ -66,7 +66,9 @@ def pool(summary: Summary, weights: Array, axis: int) -> Summary:
 
     def average(values: Array) -> Array:
         if len(weights) > _UNROLLED and weights.ndim == 1:
-            return jnp.tensordot(values, weights.astype(values.dtype), (axis, 0), precision="highest")
+            return jnp.tensordot(
+                values, weights.astype(values.dtype), (axis, 0), precision="highest"
+            )
         # Measured from the first, equal values stay exactly equal and large offsets cancel.
         first = jax.lax.slice_in_dim(values, 0, 1, axis=axis)
         return (first + _sum(aligned.astype(values.dtype) * (values - first), axis)).squeeze(axis)

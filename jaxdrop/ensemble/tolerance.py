@@ -11,9 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxdrop.ensemble.blocks import Sampler, block_sizes
 from jaxdrop.ensemble.models import Model
 from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks, standard_error
-from jaxdrop.rows import count_rows, even_chunk
 from jaxdrop.ensemble.summary import Summary, merge
 from jaxdrop.nets.heads import Softmax
+from jaxdrop.rows import count_rows, even_chunk
 
 STAGE = 128  # members between two looks at the error
 _CHUNK = 256  # rows: small, so that little work is spent on rows that have stopped
@@ -56,11 +56,16 @@ def sample_until(
         variance = progress.variance[:, chosen] + standard_error(new["mean"], sizes) ** 2
         # The stages' own spreads give a steadier error than the blocks', which keeps rows from
         # stopping just when the blocks happen to agree.
-        error = jnp.maximum(standard_error(summary["mean"], sizes), jnp.sqrt(variance) / (stage + 1))
+        error = jnp.maximum(
+            standard_error(summary["mean"], sizes), jnp.sqrt(variance) / (stage + 1)
+        )
         worst = jnp.moveaxis(error, 1, 0).reshape(len(chosen), -1).max(1)
         active = (worst > tolerance) | ((stage + 1) * sizes.sum() < least)
         return _Progress(
-            {name: part.at[:, :, chosen].set(summary[name]) for name, part in progress.summary.items()},
+            {
+                name: part.at[:, :, chosen].set(summary[name])
+                for name, part in progress.summary.items()
+            },
             progress.stages.at[chosen].add(1),
             progress.variance.at[:, chosen].set(variance),
             progress.active.at[chosen].set(active),
@@ -70,12 +75,18 @@ def sample_until(
         stage, progress = state
         # Active rows come first. The padding lies out of bounds, where JAX drops all writes.
         padded = math.ceil(rows / plan.chunk) * plan.chunk
-        queue = jnp.flatnonzero(progress.active, size=padded, fill_value=rows).reshape(-1, plan.chunk)
+        queue = jnp.flatnonzero(progress.active, size=padded, fill_value=rows).reshape(
+            -1, plan.chunk
+        )
         chunks = (progress.active.sum() + plan.chunk - 1) // plan.chunk
-        return stage + 1, jax.lax.fori_loop(0, chunks, lambda i, p: advance(stage, queue[i], p), progress)
+        return stage + 1, jax.lax.fori_loop(
+            0, chunks, lambda i, p: advance(stage, queue[i], p), progress
+        )
 
     shapes = sample.eval_shape(jnp.int32(0), jnp.arange(plan.chunk))
-    empty = {name: jnp.zeros((*s.shape[:2], rows, *s.shape[3:]), s.dtype) for name, s in shapes.items()}
+    empty = {
+        name: jnp.zeros((*s.shape[:2], rows, *s.shape[3:]), s.dtype) for name, s in shapes.items()
+    }
     start = _Progress(empty, jnp.zeros(rows, jnp.int32), empty["mean"][:, 0], jnp.ones(rows, bool))
     _, progress = jax.lax.while_loop(
         lambda state: (state[0] < last) & state[1].active.any(), run_stage, (jnp.int32(0), start)

@@ -101,7 +101,9 @@ def draw_each(keys: PRNGKeyArray, steps: Sequence[Step], x: Array) -> list[Array
     """As `draw`, with a key for each noise layer."""
     places = zip(steps, shapes(steps, x), strict=False)
     noisy = [(step, shape) for step, shape in places if isinstance(step.layer, Noise)]
-    return [layer.sample(keys[i], weights, shape) for i, ((layer, weights), shape) in enumerate(noisy)]
+    return [
+        layer.sample(keys[i], weights, shape) for i, ((layer, weights), shape) in enumerate(noisy)
+    ]
 
 
 def count_noise(steps: Sequence[Step]) -> int:

@@ -25,7 +25,10 @@ def _deviation(variance: Array) -> Array:
 def of_relu(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
     std = _deviation(variance)
     t = jnp.clip(mean / std, -10, 10)
-    on, density = (1 + jax.lax.erf(t / math.sqrt(2))) / 2, jnp.exp(-(t**2) / 2) / math.sqrt(math.tau)
+    on, density = (
+        (1 + jax.lax.erf(t / math.sqrt(2))) / 2,
+        jnp.exp(-(t**2) / 2) / math.sqrt(math.tau),
+    )
     # Arranged so that no two large terms cancel when the unit is almost always on.
     share = on + t**2 * on * (1 - on) + t * density * (1 - 2 * on) - density**2
     return mean * on + std * density, variance * jnp.maximum(share, 0), on

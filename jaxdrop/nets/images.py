@@ -79,7 +79,9 @@ class MeanPool(_Pool):
         return self.tiles(x).mean((2, 4))
 
     def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
-        return Moments(self(None, mean), self(None, variance) / self.size**2, lambda x: self(None, x))
+        return Moments(
+            self(None, mean), self(None, variance) / self.size**2, lambda x: self(None, x)
+        )
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,9 @@ def mean_net(net: Net, params: Params) -> tuple[Net, Params]:
     factor: Any = 1.0
 
     def settle() -> list[Step]:
-        return [] if isinstance(factor, int | float) and factor == 1 else [Step(Scale(factor), None)]
+        return (
+            [] if isinstance(factor, int | float) and factor == 1 else [Step(Scale(factor), None)]
+        )
 
     for layer, weights in net.steps(params):
         if isinstance(layer, Noise):

@@ -10,4 +10,13 @@ from jaxdrop.plots.uncertainty import (
     uncertainty_map,
 )
 
-__all__ = ["bands", "convergence", "learning_curves", "least_certain", "novelty", "reliability", "risk_coverage", "uncertainty_map"]
+__all__ = [
+    "bands",
+    "convergence",
+    "learning_curves",
+    "least_certain",
+    "novelty",
+    "reliability",
+    "risk_coverage",
+    "uncertainty_map",
+]

@@ -43,7 +43,9 @@ def learning_curves(curves: Mapping[str, Any], *, label: str, ax: Axes | None = 
         (line,) = ax.plot(epochs, mean, "-" if len(epochs) > 1 else "o", label=name)
         if len(runs) > 1:
             error = runs.std(0, ddof=1) / np.sqrt(len(runs))
-            ax.fill_between(epochs, mean - error, mean + error, facecolor=line.get_color(), alpha=0.25)
+            ax.fill_between(
+                epochs, mean - error, mean + error, facecolor=line.get_color(), alpha=0.25
+            )
     ax.set(xlabel="epoch", ylabel=label)
     ax.legend()
     return ax

@@ -74,7 +74,10 @@ def run_epoch(
     cells = sum(mask.size for mask in jax.eval_shape(draw, keys[0]))
     learned = any(isinstance(layer, Noise) and layer.has_weights for layer, _ in steps)
     ahead = cells * full <= CELLS and cells <= _TINY and not learned
-    batches = jax.vmap(draw)(keys[:full]) if ahead else keys[:full], order[: full * size].reshape(full, -1)
+    batches = (
+        jax.vmap(draw)(keys[:full]) if ahead else keys[:full],
+        order[: full * size].reshape(full, -1),
+    )
     tiny = sum(leaf.size for leaf in jax.tree.leaves(state.params)) * size <= _TINY
     state, losses = jax.lax.scan(step, state, batches, unroll=4 if tiny and full % 4 == 0 else 1)
     total = losses.sum() * size
@@ -90,7 +93,9 @@ def _update(
     def objective(params: Params) -> tuple[Array, Array]:
         steps = recipe.net.steps(params)
         # Stored, because the backward pass needs them too.
-        masks = draws if isinstance(draws, list) else materialize(forward.draw_each(draws, steps, x))
+        masks = (
+            draws if isinstance(draws, list) else materialize(forward.draw_each(draws, steps, x))
+        )
         values = forward.trace(steps, x, masks)
         loss = recipe.mean_loss(values[-1], y)
         of_noise = sum(

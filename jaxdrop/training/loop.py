@@ -10,10 +10,10 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows, check_count, check_positive
-from jaxdrop.rows import CELLS, even_chunk, map_rows
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, check_net
+from jaxdrop.rows import CELLS, even_chunk, map_rows
 from jaxdrop.training.epoch import Data, Loss, Recipe, TrainState, run_epoch
 
 _BLOW_UP = 1e5  # a loss this many times the first batch's has diverged, though it is finite
@@ -65,7 +65,13 @@ class Job:
 
 
 def fit(
-    key: PRNGKeyArray, net: Net, params: Params | TrainState, data: Data, *, epochs: int, **options: Any
+    key: PRNGKeyArray,
+    net: Net,
+    params: Params | TrainState,
+    data: Data,
+    *,
+    epochs: int,
+    **options: Any,
 ) -> tuple[TrainState, History]:
     """`train` as a pure function, with the same options, to put under `jit`, `vmap` and `grad`.
 
@@ -106,14 +112,18 @@ def prepare(
     """Check the arguments of `train` or `fit`."""
     check_net(net)
     if not isinstance(optimizer, optax.GradientTransformation):
-        raise ValueError(f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}")
+        raise ValueError(
+            f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}"
+        )
     if patience is not None and validation is None:
         raise ValueError(f"patience={patience} needs validation data to stop on")
     if max_norm is not None:
         check_positive("max_norm", max_norm)
     patience = None if patience is None else check_count("patience", patience)
     penalties = _as_penalty("l1", l1), _as_penalty("l2", l2)
-    recipe = Recipe(net, *penalties, max_norm, optimizer, loss, check_count("batch_size", batch_size))
+    recipe = Recipe(
+        net, *penalties, max_norm, optimizer, loss, check_count("batch_size", batch_size)
+    )
     state = params if isinstance(params, TrainState) else None
     weights = params if state is None else state.params
     data, has_error = _as_data("data", recipe, weights, data)
@@ -163,7 +173,10 @@ def _validate(job: Job, params: Params) -> list[Array | float]:
         return [jnp.nan, jnp.nan]
     (x, y), net = job.validation, job.recipe.net
     outputs = _outputs(net, params, x)
-    return [job.recipe.mean_loss(outputs, y), net.head.error(outputs, y) if job.has_error else jnp.nan]
+    return [
+        job.recipe.mean_loss(outputs, y),
+        net.head.error(outputs, y) if job.has_error else jnp.nan,
+    ]
 
 
 @jax.jit

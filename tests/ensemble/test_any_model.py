@@ -32,12 +32,16 @@ def test_a_member_can_veto():
 
 
 def test_a_likelihood_far_below_float32s_smallest():
-    assert of_pair([0.0, 200.0], [0.0, 300.0], y=[0]).log_likelihood == pytest.approx(-200 - np.log(2))
+    assert of_pair([0.0, 200.0], [0.0, 300.0], y=[0]).log_likelihood == pytest.approx(
+        -200 - np.log(2)
+    )
 
 
 def test_regression_by_hand():
     assert of_pair([1.0], [3.0], head=jd.Gaussian(2.0)).std == pytest.approx(2.236, abs=1e-3)
-    assert of_pair([9999.0], [10001.0], head=jd.Gaussian(2.0)).disagreement == pytest.approx(1, abs=1e-5)
+    assert of_pair([9999.0], [10001.0], head=jd.Gaussian(2.0)).disagreement == pytest.approx(
+        1, abs=1e-5
+    )
 
 
 def test_pytree_rows_extra_axes_and_no_second_trace():
@@ -50,12 +54,17 @@ def test_pytree_rows_extra_axes_and_no_second_trace():
 
     rng = np.random.default_rng(0)
     params = {"table": rng.normal(size=(9, 4)), "activation": jnp.tanh}
-    x, y = {"tokens": rng.integers(9, size=(6, 5)), "scale": rng.random(6)}, rng.integers(4, size=(6, 5))
+    x, y = (
+        {"tokens": rng.integers(9, size=(6, 5)), "scale": rng.random(6)},
+        rng.integers(4, size=(6, 5)),
+    )
     logits = jd.sample_members(KEY, tagger, params, x, members=40)
     assert logits.shape == (40, 6, 5, 4)
     assert_classifies_like(jd.sample_ensemble(KEY, tagger, params, x, members=40, y=y), logits, y=y)
     traces.clear()
-    jd.sample_ensemble(jax.random.key(1), tagger, {**params, "table": params["table"] + 1}, x, members=40, y=y)
+    jd.sample_ensemble(
+        jax.random.key(1), tagger, {**params, "table": params["table"] + 1}, x, members=40, y=y
+    )
     assert not traces
     report = jd.analysis.compare(KEY, tagger, params, x, y, members=64, convergence=False)
     assert report.rows["sampled arithmetic"].gaps["distance"].verdict == "real"
@@ -77,15 +86,28 @@ def test_poisson_names_the_way_out():
 
     with pytest.raises(NotImplementedError, match="stratified=False"):
         jd.sample_ensemble(KEY, counts, None, np.ones((2, 3)))
-    assert jd.sample_ensemble(KEY, counts, None, np.ones((2, 3)), stratified=False).mutual_information.min() > 0.05
+    assert (
+        jd.sample_ensemble(
+            KEY, counts, None, np.ones((2, 3)), stratified=False
+        ).mutual_information.min()
+        > 0.05
+    )
 
 
 @pytest.mark.parametrize(
     ("fn", "x", "message"),
     [
         (lambda key, params, row: row, np.ones((2, 3)), "no noise was found"),
-        (lambda key, params, row: jax.random.normal(key), np.ones((2, 3)), "one array with its outputs last"),
-        (lambda key, params, row: jax.random.normal(key, (1,)), np.ones((2, 3)), "at least 2 classes"),
+        (
+            lambda key, params, row: jax.random.normal(key),
+            np.ones((2, 3)),
+            "one array with its outputs last",
+        ),
+        (
+            lambda key, params, row: jax.random.normal(key, (1,)),
+            np.ones((2, 3)),
+            "at least 2 classes",
+        ),
         (either, (np.ones(2), np.ones(3)), r"equally many rows, got \(2, 3\)"),
         (either, {"a": np.array([1, np.nan])}, r"x\['a'\]\[1\] is nan"),
         ("model", np.ones((2, 3)), "model must be a Net or a function"),

@@ -23,7 +23,9 @@ NETS = [
 @pytest.mark.parametrize("net", NETS)
 def test_matches_brute_force(net):
     (params, x), y = problem(net, (5, 2)), np.arange(5) % 2
-    assert_classifies_like(jd.exact_ensemble(net, params, x, y=y), *every_sub_network(net, params, x), y)
+    assert_classifies_like(
+        jd.exact_ensemble(net, params, x, y=y), *every_sub_network(net, params, x), y
+    )
 
 
 @pytest.mark.parametrize("net", NETS[:2])
@@ -31,14 +33,18 @@ def test_loops_and_chunks_change_nothing(net, monkeypatch):
     monkeypatch.setattr(exact, "CELLS", 24)
     monkeypatch.setattr(exact, "_LOOP_BITS", 2)
     (params, x), y = problem(net, (3, 2)), np.arange(3)  # a shape of its own, so it is traced anew
-    assert_classifies_like(jd.exact_ensemble(net, params, x, y=y), *every_sub_network(net, params, x), y)
+    assert_classifies_like(
+        jd.exact_ensemble(net, params, x, y=y), *every_sub_network(net, params, x), y
+    )
 
 
 @given(st.lists(st.floats(0, 0.875, width=32), min_size=2, max_size=2), st.integers(0, 99))
 def test_any_rates(rates, seed):
     net = jd.mlp((3, 3), 3, rate=jnp.array(rates))
     params, x = problem(net, (4, 2), seed)
-    assert_classifies_like(jd.exact_ensemble(net, params, x), *every_sub_network(net, params, x), atol=2e-5)
+    assert_classifies_like(
+        jd.exact_ensemble(net, params, x), *every_sub_network(net, params, x), atol=2e-5
+    )
 
 
 @pytest.mark.parametrize("std", [None, (0.5, 2.0)])
@@ -70,7 +76,9 @@ def test_gradient_by_the_rate_matches_a_finite_difference():
         logits, weights = every_sub_network(jd.mlp((4,), 2, rate=rate), params, x)
         return weights @ (1 / (1 + np.exp(logits[:, 0, 1] - logits[:, 0, 0])))
 
-    slope = jax.grad(lambda r: jd.exact_ensemble(jd.mlp((4,), 2, rate=r), params, x).arithmetic[0, 0])
+    slope = jax.grad(
+        lambda r: jd.exact_ensemble(jd.mlp((4,), 2, rate=r), params, x).arithmetic[0, 0]
+    )
     assert jax.jit(slope)(0.3) == pytest.approx((brute(0.30001) - brute(0.29999)) / 2e-5, abs=1e-5)
 
 

@@ -12,7 +12,13 @@ from jaxdrop.ensemble.propagate import propagate, third_cumulant
 
 @pytest.mark.parametrize("inverted", [True, False])
 def test_covariance_is_exact_where_the_net_is_linear_after_its_noise(inverted):
-    layers = [jd.Dense(5), jd.Activation("tanh"), jd.Dropout(0.3, inverted), jd.Dense(4), jd.Dense(3)]
+    layers = [
+        jd.Dense(5),
+        jd.Activation("tanh"),
+        jd.Dropout(0.3, inverted),
+        jd.Dense(4),
+        jd.Dense(3),
+    ]
     net = jd.Net(layers)
     params, x = problem(net, (4, 2))
     logits, weights = every_sub_network(net, params, x)
@@ -33,8 +39,14 @@ def test_activation_moments_match_integration(name):
             return integrate.quad(lambda t: g(f(mean + std * t), t) * stats.norm.pdf(t), -9, 9)[0]
 
         center = expect(lambda v, t: v)
-        expected = center, expect(lambda v, t, c=center: (v - c) ** 2), expect(lambda v, t: v * t) / std
-        np.testing.assert_allclose([part[i] for part in moments[:3]], expected, atol=3e-4, rtol=1e-3)
+        expected = (
+            center,
+            expect(lambda v, t, c=center: (v - c) ** 2),
+            expect(lambda v, t: v * t) / std,
+        )
+        np.testing.assert_allclose(
+            [part[i] for part in moments[:3]], expected, atol=3e-4, rtol=1e-3
+        )
 
 
 @pytest.mark.parametrize("activation", ["relu", jnp.tanh])
@@ -45,7 +57,9 @@ def test_beats_100_independent_masks_on_a_wide_net(activation):
     few = jd.sample_ensemble(KEY, net, params, x, members=100, stratified=False)
     closed = jd.moment_ensemble(net, params, x)
     for name in ("arithmetic", "geometric", "mutual_information"):
-        ours, sampled = (np.abs(getattr(e, name) - getattr(truth, name)).mean() for e in (closed, few))
+        ours, sampled = (
+            np.abs(getattr(e, name) - getattr(truth, name)).mean() for e in (closed, few)
+        )
         assert ours < sampled
 
 
@@ -61,7 +75,9 @@ def test_regression_with_one_hidden_layer_is_exact_in_mean_and_variance():
 def test_covariances_of_low_rank_give_finite_results_and_gradients(hidden, rate):
     net = jd.mlp(hidden, 30, rate=jnp.array(rate))
     params, x = problem(net, (50, 3))
-    value, grads = jax.jit(jax.value_and_grad(lambda p: jd.moment_ensemble(net, p, x).entropy.mean()))(params)
+    value, grads = jax.jit(
+        jax.value_and_grad(lambda p: jd.moment_ensemble(net, p, x).entropy.mean())
+    )(params)
     assert value == pytest.approx(float(jd.exact_ensemble(net, params, x).entropy.mean()), abs=0.1)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(grads))
 
@@ -71,7 +87,11 @@ def test_covariances_of_low_rank_give_finite_results_and_gradients(hidden, rate)
     [
         (jd.mlp((4,), 129), (2, 3), r"at most 128 .*\(129,\)"),
         (jd.mlp((4, 4), 3, activation=jax.nn.softmax), (2, 3), "no closed form for Activation"),
-        (jd.Net([jd.Dropout(), jd.MaxPool(), jd.Flatten()]), (2, 4, 4, 1), "no closed form for MaxPool"),
+        (
+            jd.Net([jd.Dropout(), jd.MaxPool(), jd.Flatten()]),
+            (2, 4, 4, 1),
+            "no closed form for MaxPool",
+        ),
     ],
 )
 def test_what_it_cannot_do_is_refused(net, shape, message):
@@ -82,7 +102,11 @@ def test_what_it_cannot_do_is_refused(net, shape, message):
 def test_third_cumulant_matches_sampling():
     net = jd.mlp((200, 200), 1, head=jd.Gaussian(1.0))
     params, x = problem(net, (3, 20))
-    params = jax.tree.map(lambda w: w + 0.02, params)  # units that rise and fall together skew the output
-    found = jax.jit(lambda p: third_cumulant(jnp.ones((3, 1)), propagate(net.steps(p), x)[1]))(params)
+    params = jax.tree.map(
+        lambda w: w + 0.02, params
+    )  # units that rise and fall together skew the output
+    found = jax.jit(lambda p: third_cumulant(jnp.ones((3, 1)), propagate(net.steps(p), x)[1]))(
+        params
+    )
     outputs = np.float64(jd.sample_members(KEY, net, params, x, members=40_000))[..., 0]
     np.testing.assert_allclose(found, stats.moment(outputs, 3), rtol=0.25)

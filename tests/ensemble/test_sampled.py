@@ -20,7 +20,10 @@ RELU = jd.Activation("relu")
 def brute_force(net, params, x, members, stratified=True):
     """The members' outputs in float64, under the masks that the key stands for."""
     sizes = block_sizes(members)
-    block, index = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(s) for s in sizes])
+    block, index = (
+        np.repeat(np.arange(len(sizes)), sizes),
+        np.concatenate([np.arange(s) for s in sizes]),
+    )
 
     @jax.jit
     def draw():
@@ -33,7 +36,9 @@ def brute_force(net, params, x, members, stratified=True):
 
 def gathers(net, params, x):
     steps = forward.split_at_noise(net.steps(params))[1]
-    return set(kept.capacities(steps, forward.shapes(net.steps(params), x)[-len(steps) - 1 :], len(x)))
+    return set(
+        kept.capacities(steps, forward.shapes(net.steps(params), x)[-len(steps) - 1 :], len(x))
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +54,10 @@ def gathers(net, params, x):
 def test_matches_brute_force(net, shape, members, stratified):
     (params, x), y = problem(net, shape), np.arange(shape[0]) % 3
     options = {"members": members, "stratified": stratified}
-    logits, ensemble = brute_force(net, params, x, **options), jd.sample_ensemble(KEY, net, params, x, y=y, **options)
+    logits, ensemble = (
+        brute_force(net, params, x, **options),
+        jd.sample_ensemble(KEY, net, params, x, y=y, **options),
+    )
     assert_classifies_like(ensemble, logits, y=y)
     np.testing.assert_allclose(jd.sample_members(KEY, net, params, x, **options), logits, atol=5e-5)
     assert (ensemble.members == members).all()
@@ -63,13 +71,20 @@ def test_matches_brute_force(net, shape, members, stratified):
         (jd.mlp((256, 200), 5, input_rate=0.2, activation=jnp.sin, inverted=False), {0, 3, 6}),
         (jd.mlp((256, 256, 128), 5, rate=(0.1, 0, 0.7)), {0, 5}),
         (jd.mlp((256, 256), 5, activation=jax.nn.standardize), {0}),  # not elementwise
-        (jd.Net([jd.Dropout(), jd.Dense(256), jd.GaussianDropout(), RELU, jd.Dropout(), jd.Dense(5)]), {0}),
+        (
+            jd.Net(
+                [jd.Dropout(), jd.Dense(256), jd.GaussianDropout(), RELU, jd.Dropout(), jd.Dense(5)]
+            ),
+            {0},
+        ),
     ],
 )
 def test_kept_units_match_brute_force(net, gathered):
     params, x = problem(net, (1400, 200), gain=1)
     assert gathers(net, params, x) == gathered
-    np.testing.assert_allclose(jd.sample_members(KEY, net, params, x, members=6), brute_force(net, params, x, 6), atol=5e-5)
+    np.testing.assert_allclose(
+        jd.sample_members(KEY, net, params, x, members=6), brute_force(net, params, x, 6), atol=5e-5
+    )
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.2])
@@ -91,7 +106,9 @@ def test_regression_matches_brute_force():
     params, x = problem(net, (6, 3), gain=0.7)
     outputs = brute_force(net, params, x, 300)
     ensemble = jd.sample_ensemble(KEY, net, params, x, members=300, y=x[:, 0])
-    assert_regresses_like(ensemble, outputs[..., :1], np.logaddexp(0, outputs[..., 1:]) + 1e-4, x[:, :1])
+    assert_regresses_like(
+        ensemble, outputs[..., :1], np.logaddexp(0, outputs[..., 1:]) + 1e-4, x[:, :1]
+    )
 
 
 @given(st.integers(1, 100_000))
@@ -131,7 +148,11 @@ def test_unbiased_with_honest_errors_and_less_of_them_when_stratified():
 def test_jackknife_gives_the_error_of_a_mean_over_rows():
     def run(key):
         e = jd.sample_ensemble(key, SMALL, PARAMS, X, members=70)
-        return e.jackknife(lambda e: -e.logits[:, 0].mean()), e.jackknife(lambda e: e.arithmetic).stderr, e.stderr
+        return (
+            e.jackknife(lambda e: -e.logits[:, 0].mean()),
+            e.jackknife(lambda e: e.arithmetic).stderr,
+            e.stderr,
+        )
 
     loss, general, closed = jax.jit(jax.vmap(run))(jax.random.split(KEY, 300))
     assert np.mean(loss.stderr**2) == pytest.approx(float(np.var(loss.value)), rel=0.25)
@@ -153,12 +174,18 @@ def test_no_noise_means_no_disagreement():
 
 def test_traced_rates_and_gradients():
     def entropy(params, rate):
-        return jd.sample_ensemble(KEY, jd.mlp((8, 8), 3, rate=rate), params, X, members=300).entropy.mean()
+        return jd.sample_ensemble(
+            KEY, jd.mlp((8, 8), 3, rate=rate), params, X, members=300
+        ).entropy.mean()
 
-    values, grads = jax.jit(jax.vmap(jax.value_and_grad(entropy), (None, 0)))(PARAMS, jnp.array([0.2, 0.5]))
+    values, grads = jax.jit(jax.vmap(jax.value_and_grad(entropy), (None, 0)))(
+        PARAMS, jnp.array([0.2, 0.5])
+    )
     assert values[1] == pytest.approx(float(entropy(PARAMS, 0.5)), abs=1e-6)
     step = np.float32([0.01, 0, 0])
-    up, down = (entropy((*PARAMS[:2], {**PARAMS[2], "b": PARAMS[2]["b"] + s}), 0.5) for s in (step, -step))
+    up, down = (
+        entropy((*PARAMS[:2], {**PARAMS[2], "b": PARAMS[2]["b"] + s}), 0.5) for s in (step, -step)
+    )
     assert grads[2]["b"][1, 0] == pytest.approx(float(up - down) / 0.02, abs=1e-4)
 
 
@@ -167,7 +194,11 @@ def test_memory_does_not_grow_with_members():
     params, x = problem(net, (2000, 784))
 
     def memory(members):
-        compiled = jax.jit(lambda p, x: jd.sample_ensemble(KEY, net, p, x, members=members)).lower(params, x).compile()
+        compiled = (
+            jax.jit(lambda p, x: jd.sample_ensemble(KEY, net, p, x, members=members))
+            .lower(params, x)
+            .compile()
+        )
         return compiled.memory_analysis().temp_size_in_bytes
 
     assert memory(10_000) < 1.1 * memory(100)

@@ -1,6 +1,5 @@
 import jax
 import numpy as np
-import pytest
 from oracle import KEY, problem
 
 import jaxdrop as jd
@@ -27,7 +26,6 @@ def test_two_standard_errors_cover_the_exact_answer():
     assert 0.9 < covered[:, (exact > 0.01) & (exact < 0.99)].mean() < 0.98
 
 
-
 def test_a_rare_member_does_not_end_sampling_too_soon():
     tolerance = 0.002
 
@@ -36,14 +34,18 @@ def test_a_rare_member_does_not_end_sampling_too_soon():
 
     chances = np.array([[0.001], [0.003], [0.006], [0.01]])
     keys = jax.random.split(KEY, 200)
-    e = jax.lax.map(lambda key: jd.sample_ensemble(key, rare, None, chances, tolerance=tolerance), keys)
+    e = jax.lax.map(
+        lambda key: jd.sample_ensemble(key, rare, None, chances, tolerance=tolerance), keys
+    )
     assert np.sqrt(np.mean((e.arithmetic[..., 1:] - chances) ** 2, axis=0)).max() < 1.6 * tolerance
 
 
 def test_regression_stops_on_the_error_of_its_mean():
     net = jd.mlp((8, 8), 3, head=jd.Gaussian(1.0))
-    e, exact = (f(net, PARAMS, X[:20], y=X[:20, :3]) for f in (
-        lambda *a, y: jd.sample_ensemble(KEY, *a, y=y, tolerance=0.05), jd.exact_ensemble))
+    e, exact = (
+        f(net, PARAMS, X[:20], y=X[:20, :3])
+        for f in (lambda *a, y: jd.sample_ensemble(KEY, *a, y=y, tolerance=0.05), jd.exact_ensemble)
+    )
     assert e.stderr.max() <= 0.05
     np.testing.assert_allclose(e.mean, exact.mean, atol=0.2)
     np.testing.assert_allclose(e.variance, exact.variance, rtol=0.35)

@@ -24,7 +24,9 @@ def test_image_layers_and_their_gradients_match_flax(padding, stride):
         return nn.avg_pool(nn.max_pool(h, (2, 2), (2, 2)), (2, 2), (2, 2)).reshape(2, -1)
 
     def and_gradient(function):
-        return jax.jit(lambda p: (function(p), jax.grad(lambda p: jnp.sin(function(p)).sum())(p)))(params)
+        return jax.jit(lambda p: (function(p), jax.grad(lambda p: jnp.sin(function(p)).sum())(p)))(
+            params
+        )
 
     assert_trees_close(and_gradient(lambda p: jd.apply(net, p, x)), and_gradient(with_flax), 1e-5)
 
@@ -54,7 +56,9 @@ def test_a_conv_net_in_every_ensemble():
     np.testing.assert_allclose(sampled.arithmetic, exact.arithmetic, atol=0.015)
     plain, folded = jd.mean_net(net, params)
     assert len(plain.layers) == 5  # the mean passed through pooling and flattening
-    np.testing.assert_allclose(jax.nn.softmax(jd.apply(plain, folded, x)), exact.geometric, atol=1e-6)
+    np.testing.assert_allclose(
+        jax.nn.softmax(jd.apply(plain, folded, x)), exact.geometric, atol=1e-6
+    )
     with pytest.raises(ValueError, match="no closed form for ChannelDropout"):
         jd.moment_ensemble(net, params, x)
 
@@ -85,7 +89,9 @@ def test_concrete_dropout_predicts_as_dropout_at_its_rate():
     for ensemble in (jd.exact_ensemble, jd.moment_ensemble):
         assert_trees_close(ensemble(concrete, params, x), ensemble(usual, params[::2], x), 1e-5)
     sampled = jd.sample_ensemble(KEY, concrete, params, x, members=2048).arithmetic
-    np.testing.assert_allclose(sampled, jd.exact_ensemble(usual, params[::2], x).arithmetic, atol=0.01)
+    np.testing.assert_allclose(
+        sampled, jd.exact_ensemble(usual, params[::2], x).arithmetic, atol=0.01
+    )
 
 
 def test_concrete_dropout_learns_the_best_rate():
@@ -96,5 +102,7 @@ def test_concrete_dropout_learns_the_best_rate():
     net = jd.Net([jd.ConcreteDropout(0.45, strength)], jd.Gaussian(1.0))
     data = np.ones((rows, 1)), np.ones(rows)
     optimizer = optax.adam(optax.linear_schedule(0.05, 0, 600))
-    state, _ = jd.train(KEY, net, jd.init(KEY, net, data[0]), data, optimizer=optimizer, epochs=150, batch_size=500)
+    state, _ = jd.train(
+        KEY, net, jd.init(KEY, net, data[0]), data, optimizer=optimizer, epochs=150, batch_size=500
+    )
     assert jax.nn.sigmoid(state.params[0]["logit"]) == pytest.approx(rate, abs=0.02)

@@ -17,8 +17,14 @@ PARAMS, X = problem(NET, (7, 4))
 def test_apply_matches_float64(activation):
     net = jd.mlp((6, 5), 3, rate=(0.5, 0.25), input_rate=0.2, activation=activation)
     masks = jd.sample_masks(KEY, net, PARAMS, X)
-    assert [np.unique(mask).tolist() for mask in masks] == [[0, 1.25], [0, 2], [0, np.float32(4 / 3)]]
-    np.testing.assert_allclose(jd.apply(net, PARAMS, X, masks), oracle.outputs(net, PARAMS, X, masks), atol=1e-5)
+    assert [np.unique(mask).tolist() for mask in masks] == [
+        [0, 1.25],
+        [0, 2],
+        [0, np.float32(4 / 3)],
+    ]
+    np.testing.assert_allclose(
+        jd.apply(net, PARAMS, X, masks), oracle.outputs(net, PARAMS, X, masks), atol=1e-5
+    )
     assert len(jd.activations(net, PARAMS, X)) == len(net.layers)
 
 
@@ -26,7 +32,9 @@ def test_apply_matches_float64(activation):
 def test_mean_net_is_every_mask_at_its_mean(rates, inverted):
     first, second, third = (jd.Dropout(jnp.asarray(rate), inverted) for rate in rates)
     # The second has no weights right after it to fold into.
-    net = jd.Net([first, jd.Dense(6), second, jd.Activation("tanh"), jd.Dense(5), third, jd.Dense(3)])
+    net = jd.Net(
+        [first, jd.Dense(6), second, jd.Activation("tanh"), jd.Dense(5), third, jd.Dense(3)]
+    )
     expected = oracle.outputs(net, PARAMS, X, [1 if inverted else 1 - rate for rate in rates])
     plain, folded = jd.mean_net(net, PARAMS)
     assert not any(isinstance(layer, jd.Noise) for layer in plain.layers)

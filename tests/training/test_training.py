@@ -16,14 +16,18 @@ LINEAR = jd.Net([jd.Dense(3)])
 
 
 def train(params=PARAMS, net=NET, data=IRIS.train, **options):
-    return jd.train(KEY, net, params, data, **{"optimizer": ADAM, "epochs": 4, "batch_size": 32} | options)
+    return jd.train(
+        KEY, net, params, data, **{"optimizer": ADAM, "epochs": 4, "batch_size": 32} | options
+    )
 
 
 def test_learns_iris_and_records_the_mean_nets_validation():
     state, history = train(epochs=150, validation=IRIS.test)
     logs = special.log_softmax(np.float64(jd.apply(NET, state.params, IRIS.test.x)), -1)
     assert len(history.loss) == state.epoch == 150
-    assert history.validation_loss[-1] == pytest.approx(-logs[np.arange(30), IRIS.test.y].mean(), 1e-4)
+    assert history.validation_loss[-1] == pytest.approx(
+        -logs[np.arange(30), IRIS.test.y].mean(), 1e-4
+    )
     assert history.validation_error[-1] == pytest.approx(np.mean(logs.argmax(1) != IRIS.test.y))
     assert history.validation_error[-1] <= 0.1
 
@@ -37,7 +41,9 @@ def test_one_update_with_penalties_and_max_norm_by_hand():
     norms = np.linalg.norm(w, axis=0)
     limit = float(np.median(norms))
     expected = {"w": w * np.minimum(1, limit / norms), "b": weights["b"] - slope.sum(0)}
-    state, history = train((weights,), LINEAR, (x, y), optimizer=SGD, epochs=1, l1=0.01, l2=0.02, max_norm=limit)
+    state, history = train(
+        (weights,), LINEAR, (x, y), optimizer=SGD, epochs=1, l1=0.01, l2=0.02, max_norm=limit
+    )
     assert_trees_close(state.params, (expected,))
     assert history.loss[0] == pytest.approx(-np.log(probs[np.arange(5), y]).mean(), 1e-5)
 
@@ -60,7 +66,9 @@ def test_every_case_gets_a_fresh_mask(units):
 
     net = jd.Net([jd.Dense(units), jd.Dropout()])
     params, x = problem(net, (1, 2))
-    train(params, net, (x.repeat(8, 0), np.zeros(8)), loss=spy, batch_size=8, optimizer=optax.sgd(0.0))
+    train(
+        params, net, (x.repeat(8, 0), np.zeros(8)), loss=spy, batch_size=8, optimizer=optax.sgd(0.0)
+    )
     jax.effects_barrier()
     assert len(seen) == len(set(seen)) == 32
 
@@ -81,7 +89,13 @@ def test_early_stopping_returns_the_best_weights():
 def test_divergence_stops_and_keeps_the_last_sound_state(learning_rate):
     net = jd.mlp((16,), 3, head=jd.Gaussian(1.0))
     with pytest.raises(jd.DivergenceError, match="diverged in epoch") as caught:
-        train(net=net, data=(IRIS.train.x, IRIS.train.x[:, :3]), optimizer=optax.sgd(learning_rate), epochs=100, batch_size=120)
+        train(
+            net=net,
+            data=(IRIS.train.x, IRIS.train.x[:, :3]),
+            optimizer=optax.sgd(learning_rate),
+            epochs=100,
+            batch_size=120,
+        )
     assert len(caught.value.history.loss) == caught.value.state.epoch + 1 < 10
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(caught.value.state))
 
@@ -92,17 +106,23 @@ def test_a_sweep_is_one_vmap_that_equals_separate_runs():
         return method(key, net, PARAMS, IRIS.train, optimizer=optimizer, epochs=3, batch_size=40)
 
     keys = jax.random.split(KEY, 3)
-    states, histories = jax.jit(jax.vmap(run))(keys, jnp.array([0.1, 0.4, 0.4]), jnp.array([0.01, 0.05, 1e30]))
+    states, histories = jax.jit(jax.vmap(run))(
+        keys, jnp.array([0.1, 0.4, 0.4]), jnp.array([0.01, 0.05, 1e30])
+    )
     assert histories.diverged.tolist() == [False, False, True]
     assert np.isnan(histories.loss[2, 1:]).all()
-    assert_trees_close(jax.tree.map(lambda a: a[1], states), run(keys[1], 0.4, 0.05, jd.train)[0], 1e-5)
+    assert_trees_close(
+        jax.tree.map(lambda a: a[1], states), run(keys[1], 0.4, 0.05, jd.train)[0], 1e-5
+    )
 
 
 def test_gradient_through_training():
     @jax.jit
     def loss(learning_rate):
         options = {"optimizer": optax.sgd(learning_rate), "epochs": 2, "batch_size": 120}
-        return jd.fit(KEY, jd.mlp((16,), 3, activation="tanh"), PARAMS, IRIS.train, **options)[1].loss[-1]
+        return jd.fit(KEY, jd.mlp((16,), 3, activation="tanh"), PARAMS, IRIS.train, **options)[
+            1
+        ].loss[-1]
 
     assert jax.grad(loss)(0.02) == pytest.approx(float(loss(0.021) - loss(0.019)) / 0.002, rel=0.01)
 
@@ -110,7 +130,9 @@ def test_gradient_through_training():
 def test_soft_labels_and_a_line_search():
     soft = IRIS.train.x, np.eye(3)[IRIS.train.y] * 0.7 + 0.1
     options = {"optimizer": optax.lbfgs(), "loss": optax.softmax_cross_entropy, "batch_size": 120}
-    _, history = train(jd.init(KEY, LINEAR, soft[0]), LINEAR, soft, epochs=30, validation=soft, **options)
+    _, history = train(
+        jd.init(KEY, LINEAR, soft[0]), LINEAR, soft, epochs=30, validation=soft, **options
+    )
     assert special.entr([0.8, 0.1, 0.1]).sum() < history.loss[-1] < 0.8
 
 
@@ -120,7 +142,9 @@ def test_learns_noise_that_depends_on_the_input():
     net = jd.mlp((32,), 1, rate=0, activation="tanh", head=jd.Gaussian())
     y = 2 * x[:, 0] + (0.5 + 0.4 * x[:, 0]) * rng.normal(size=4000)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, 1200))
-    state, _ = train(jd.init(KEY, net, x), net, (x, y), optimizer=optimizer, epochs=30, batch_size=100)
+    state, _ = train(
+        jd.init(KEY, net, x), net, (x, y), optimizer=optimizer, epochs=30, batch_size=100
+    )
     e = jd.moment_ensemble(net, state.params, [[-0.5], [0.5]])
     np.testing.assert_allclose([e.mean[:, 0], e.std[:, 0]], [[-1, 1], [0.3, 0.7]], atol=0.07)
 

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BENCHMARKS := sampling shapes memory exact training any_model closed_form tolerance measures
+
+.PHONY: demo test lint experiments benchmarks
+
+demo: $(VENV)/.core
+	$(BIN)/jaxdrop compare
+
+test: $(VENV)/.test
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+benchmarks: $(VENV)/.benchmark
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable . $(PINS)
+	touch $@
+
+$(VENV)/.%: $(VENV)/.core
+	$(BIN)/pip install --quiet --editable ".[$*]" $(PINS)
+	touch $@
