@@ -13,6 +13,7 @@ from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from jaxdrop.checks import check_count
+from jaxdrop.xla import materialize
 
 _ROUNDS = 8
 _RUN = 16
@@ -32,15 +33,6 @@ def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
     if key.dtype == jax.random.key_dtype(_STRATIFIED):
         return key
     return jax.random.wrap_key_data(jax.random.key_data(plain_key(key)), impl=_FAST)
-
-
-def materialize(tree: Any) -> Any:
-    """The identity, but XLA must store the values rather than make them again for each use.
-
-    It would redraw a shared mask for every row, and on a CPU it fuses through a plain barrier.
-    """
-    opaque = lax.optimization_barrier(True)
-    return lax.cond(opaque, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
 
 
 def stratified_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:

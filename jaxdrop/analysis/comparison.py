@@ -1,6 +1,5 @@
 """Compare a model's mean net with its sampled and exact ensembles."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from jaxdrop.ensemble.summary import summarize
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
 from jaxdrop.rows import count_rows, map_rows
+from jaxdrop.xla import kernel
 
 MEANS: tuple[gaps.Mean, ...] = ("geometric", "arithmetic")
 
@@ -46,7 +46,7 @@ def compare(
         params: Its parameters.
         x: The rows.
         y: Their labels or targets.
-        members: How many to sample: at least 2, and 32 or more for a sharp verdict.
+        members: How many to sample: at least 2, and 64 or more for a sharp verdict.
         stratified: As in `sample_ensemble`.
         exact: Whether to evaluate every sub-network too. By default, if that takes seconds.
         convergence: Whether to sample smaller ensembles, and independent ones, for the plot.
@@ -130,7 +130,7 @@ def _sizes(count: int, members: int) -> Array:
     return jnp.asarray(np.pad(sizes, (0, len(block_sizes(members)) - len(sizes))))
 
 
-@functools.partial(jax.jit, static_argnames=("members", "stratified"))
+@kernel(static=["members", "stratified"])
 def _sample(
     key: PRNGKeyArray, model: Model, x: Any, y: Array, sizes: Array, members: int, stratified: bool
 ) -> Ensemble:

@@ -163,9 +163,7 @@ def _one_layer(
         mask_key, net, params, *data.test, members=options.members, exact=True
     )
     count = report.counts["exact"]
-    print(
-        f"\n2. One hidden layer of {options.exact_width}: the mean net against all {count:,} sub-networks"
-    )
+    print(f"\n2. One hidden layer of {options.exact_width}: against all {count:,} sub-networks")
     _print_gaps(report, "exact")
     largest = report.rows["exact geometric"].largest_difference
     print(
@@ -179,9 +177,7 @@ def _deep(
     key: jax.Array, net: jd.Net, params: Params, data: Dataset, options: argparse.Namespace
 ) -> Report:
     report = jd.analysis.compare(key, net, params, *data.test, members=options.members, exact=False)
-    print(
-        f"\n3. The dropout net of part 1: the mean net against {options.members:,} sampled sub-networks"
-    )
+    print(f"\n3. The dropout net of part 1: against {options.members:,} sampled sub-networks")
     _print_gaps(report, "sampled")
     return report
 

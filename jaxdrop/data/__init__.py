@@ -2,5 +2,6 @@
 
 from jaxdrop.data.datasets import DATASETS, Dataset, Rows, load, split
 from jaxdrop.data.download import cache_folder
+from jaxdrop.data.uci import UCI_SETS, load_uci
 
-__all__ = ["DATASETS", "Dataset", "Rows", "cache_folder", "load", "split"]
+__all__ = ["DATASETS", "UCI_SETS", "Dataset", "Rows", "cache_folder", "load", "load_uci", "split"]

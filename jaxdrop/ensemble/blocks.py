@@ -27,7 +27,8 @@ def block_sizes(members: int) -> np.ndarray:
     if members < 4:
         return np.ones(members, np.int32)
     pairs = members // 2
-    blocks = math.ceil(pairs / max(pairs // BLOCKS, 1))
+    # Blocks of 4 have a quarter less squared error than pairs, which is worth some fewer blocks.
+    blocks = math.ceil(pairs / max(pairs // BLOCKS, 2 if members >= 28 else 1))
     sizes = 2 * (pairs // blocks + (np.arange(blocks) < pairs % blocks))
     sizes[-1] += members % 2
     return sizes.astype(np.int32)

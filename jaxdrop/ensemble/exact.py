@@ -17,6 +17,7 @@ from jaxdrop.nets.layers import Dense, Shape
 from jaxdrop.nets.net import Net, Params, Step, check_net
 from jaxdrop.nets.noise import Noise
 from jaxdrop.rows import CELLS, even_chunk, map_rows
+from jaxdrop.xla import kernel
 
 MAX_UNITS = 28
 _AFFORDABLE = 2**32  # values computed after the last noise layer
@@ -60,7 +61,7 @@ def count_units(net: Net, params: Params, x: Array) -> int:
     return sum(mask.size for mask in masks)
 
 
-@jax.jit
+@kernel()
 def _exact(model: NetModel, x: Array, y: Array | None) -> Ensemble:
     units = count_units(model.net, model.params, x)
     if units > MAX_UNITS:

@@ -5,6 +5,7 @@ gathered once: a quarter of the arithmetic at rate 0.5. Shapes must be static, s
 padded to a capacity, and a member that overflows one takes the dense path instead.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -26,7 +27,7 @@ _SAFE_TO_SUBTRACT = 2.0**10
 def capacities(steps: Sequence[Step], shapes: Sequence[Shape], rows: int) -> dict[int, int]:
     """How many units to gather for each dropout step, or nothing if gathering would not pay."""
     layers, chosen = [step.layer for step in steps], {}
-    for index, (layer, following) in enumerate(zip(layers, layers[1:], strict=False)):
+    for index, (layer, following) in enumerate(itertools.pairwise(layers)):
         static = type(layer) is Dropout and isinstance(layer.rate, int | float)
         if not (static and type(following) is Dense and len(shapes[index]) == 2):
             continue

@@ -12,12 +12,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
 from jaxdrop.ensemble import kept
-from jaxdrop.keys import materialize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.layers import Dense
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.rows import CELLS, even_chunk
+from jaxdrop.xla import materialize
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
 

@@ -14,11 +14,11 @@ from jaxdrop.ensemble.models import NetModel, as_model, as_targets
 from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.summary import Summary, pool, summarize
-from jaxdrop.keys import materialize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, Step, check_net
 from jaxdrop.rows import CELLS, even_chunk, map_rows
+from jaxdrop.xla import kernel, materialize
 
 MAX_OUTPUTS = 128
 _POINTS = 256
@@ -45,7 +45,7 @@ def output_moments(
     return _output_moments(*as_model(net, params, x, None))
 
 
-@jax.jit
+@kernel()
 def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
     steps = model.net.steps(model.params)
 
@@ -56,7 +56,7 @@ def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
     return map_rows(moments, x, _chunk(steps, x), axis=0)
 
 
-@jax.jit
+@kernel()
 def _moment_ensemble(model: NetModel, x: Array, y: Array | None) -> Ensemble:
     steps = model.net.steps(model.params)
 

@@ -1,6 +1,5 @@
 """The ensemble over sampled masks."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +17,7 @@ from jaxdrop.ensemble.tolerance import sample_until
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
 from jaxdrop.rows import count_rows, map_rows
+from jaxdrop.xla import kernel
 
 MEMBERS = 128
 MEMBERS_WITH_TOLERANCE = 16_384
@@ -95,7 +95,7 @@ def sample_blocks(
     return from_blocks(Blocks(summary, jnp.asarray(sizes)), sizes.sum())
 
 
-@functools.partial(jax.jit, static_argnames=("members", "stratified"))
+@kernel(static=["members", "stratified"])
 def _sample(
     key: PRNGKeyArray, model: Model, x: Any, y: Array | None, members: int, stratified: bool
 ) -> Ensemble:
@@ -104,7 +104,7 @@ def _sample(
     return sample_blocks(key, model, x, y, sizes, sampler)
 
 
-@functools.partial(jax.jit, static_argnames=("members", "stratified"))
+@kernel(static=["members", "stratified"])
 def _sample_members(
     key: PRNGKeyArray, model: Model, x: Any, members: int, stratified: bool
 ) -> Array:

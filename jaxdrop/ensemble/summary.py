@@ -57,7 +57,7 @@ def gaussian_entropy(variance: Float[Array, "targets *cells"]) -> Float[Array, "
 
 
 def pool(summary: Summary, weights: Array, axis: int) -> Summary:
-    """Combine summaries along `axis`. The axes of `weights` line up from there, and need no norm."""
+    """Combine summaries along `axis`. The axes of `weights` line up from there."""
     total = weights.sum(0)
     weights = weights / jnp.where(total > 0, total, 1)
     ndim = summary["mean"].ndim

@@ -1,6 +1,6 @@
 """Sample in stages, and stop each row once its standard error is small enough."""
 
-import functools
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks, standard_erro
 from jaxdrop.ensemble.summary import Summary, merge
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.rows import count_rows, even_chunk
+from jaxdrop.xla import kernel
 
 STAGE = 128  # members between two looks at the error
 _CHUNK = 256  # rows: small, so that little work is spent on rows that have stopped
@@ -23,10 +24,11 @@ class _Progress(NamedTuple):
     summary: Summary
     stages: Array  # finished by each row
     variance: Array  # of one stage's mean, summed over the stages
+    error: Array
     active: Array
 
 
-@functools.partial(jax.jit, static_argnames=("most", "stratified"))
+@kernel(static=["most", "stratified"])
 def sample_until(
     key: PRNGKeyArray,
     model: Model,
@@ -60,7 +62,7 @@ def sample_until(
             standard_error(summary["mean"], sizes), jnp.sqrt(variance) / (stage + 1)
         )
         worst = jnp.moveaxis(error, 1, 0).reshape(len(chosen), -1).max(1)
-        active = (worst > tolerance) | ((stage + 1) * sizes.sum() < least)
+        active = (worst > tolerance) | ((stage + 1) * sizes.sum() < least) | (stage == 0)
         return _Progress(
             {
                 name: part.at[:, :, chosen].set(summary[name])
@@ -68,6 +70,7 @@ def sample_until(
             },
             progress.stages.at[chosen].add(1),
             progress.variance.at[:, chosen].set(variance),
+            progress.error.at[:, chosen].set(error),
             progress.active.at[chosen].set(active),
         )
 
@@ -87,8 +90,13 @@ def sample_until(
     empty = {
         name: jnp.zeros((*s.shape[:2], rows, *s.shape[3:]), s.dtype) for name, s in shapes.items()
     }
-    start = _Progress(empty, jnp.zeros(rows, jnp.int32), empty["mean"][:, 0], jnp.ones(rows, bool))
+    start = _Progress(
+        empty, jnp.zeros(rows, jnp.int32), *[empty["mean"][:, 0]] * 2, jnp.ones(rows, bool)
+    )
     _, progress = jax.lax.while_loop(
         lambda state: (state[0] < last) & state[1].active.any(), run_stage, (jnp.int32(0), start)
     )
-    return from_blocks(Blocks(progress.summary, jnp.asarray(sizes)), progress.stages * sizes.sum())
+    result = from_blocks(
+        Blocks(progress.summary, jnp.asarray(sizes)), progress.stages * sizes.sum()
+    )
+    return dataclasses.replace(result, stderr=jnp.moveaxis(progress.error, 0, -1))

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.keys import fast_key, materialize, plain_key
+from jaxdrop.keys import fast_key, plain_key
 from jaxdrop.nets import forward
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.nets.noise import Noise
 from jaxdrop.rows import CELLS
 from jaxdrop.training.weights import limit_norms, penalty
+from jaxdrop.xla import materialize
 
 Loss = Callable[[Array, Array], Array]
 Data = tuple[Any, Any]

@@ -4,7 +4,6 @@ import sys
 import time
 from typing import Any
 
-import jax
 import numpy as np
 import optax
 from jaxtyping import PRNGKeyArray
@@ -15,11 +14,12 @@ from jaxdrop.nets.net import Net, Params
 from jaxdrop.training import loop
 from jaxdrop.training.epoch import Data, Loss, TrainState
 from jaxdrop.training.loop import History
+from jaxdrop.xla import kernel
 
 _SLOTS = 512  # the most epochs between two updates of the progress bar
 _SECONDS = 0.2  # and the time that they should take
 
-_advance = jax.jit(loop.advance, static_argnames="slots")
+_advance = kernel(static=["slots"])(loop.advance)
 
 
 class DivergenceError(FloatingPointError):

@@ -115,7 +115,7 @@ def test_regression_matches_brute_force():
 def test_blocks_cover_any_number_of_members(members):
     sizes = block_sizes(members)
     assert sizes.sum() == members
-    assert members < 32 or 16 <= len(sizes) <= 32
+    assert members < 64 or 16 <= len(sizes) <= 24
     assert members < 4 or (sizes % 2).sum() == members % 2
 
 

@@ -96,7 +96,8 @@ def test_concrete_dropout_predicts_as_dropout_at_its_rate():
 
 def test_concrete_dropout_learns_the_best_rate():
     # With x = y = w = 1, the loss is (mask - 1)^2 / 2 a row. So the rate p minimises
-    # p / (1 - p) / 2 - c H(p), where c = strength / rows, which gives c = 1 / (2 (1 - p)^2 logit(1 - p)).
+    # p / (1 - p) / 2 - c H(p), where c = strength / rows.
+    # That gives c = 1 / (2 (1 - p)^2 logit(1 - p)).
     rate, rows = 0.2, 2000
     strength = rows / (2 * (1 - rate) ** 2 * np.log((1 - rate) / rate))
     net = jd.Net([jd.ConcreteDropout(0.45, strength)], jd.Gaussian(1.0))
