@@ -28,7 +28,7 @@ class Stage(NamedTuple):
     def backward(self, sensitivity: Array) -> Array:
         if not callable(self.out.linear):
             return sensitivity * self.out.linear
-        return jax.linear_transpose(self.out.linear, self.mean[: len(sensitivity)])(sensitivity)[0]
+        return jax.vjp(self.out.linear, self.mean[: len(sensitivity)])[1](sensitivity)[0]
 
 
 def propagate(steps: Sequence[Step], x: Array) -> tuple[Float[Array, "rows outputs"], list[Stage]]:

@@ -1,5 +1,6 @@
 """Layers for images of shape (rows, height, width, channels)."""
 
+import functools
 from dataclasses import dataclass
 
 import jax
@@ -39,13 +40,35 @@ class Conv(Affine):
 
     def product(self, x: Array, w: Array) -> Array:
         dtype = jnp.result_type(x, w)
-        return jax.lax.conv_general_dilated(
-            x.astype(dtype),
-            w.astype(dtype),
-            (self.stride, self.stride),
-            self.padding.upper(),
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        margins = jax.lax.padtype_to_pads(
+            x.shape[1:3], w.shape[:2], [self.stride] * 2, self.padding.upper()
         )
+        return _correlate(
+            jnp.pad(x.astype(dtype), [(0, 0), *margins, (0, 0)]), w.astype(dtype), self.stride
+        )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _correlate(x: Array, w: Array, stride: int) -> Array:
+    return jax.lax.conv_general_dilated(
+        x, w, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def _correlate_backward(
+    stride: int, inputs: tuple[Array, Array], slope: Array
+) -> tuple[Array, Array]:
+    """Both gradients in the forward layout: in a loop on a CPU, any other is 25 times slower."""
+    x, w = inputs
+    reach = [(side - 1, side - 1) for side in w.shape[:2]]
+    unused = [(0, (x.shape[i + 1] - w.shape[i]) % stride, stride - 1) for i in range(2)]
+    slope = jax.lax.pad(slope, jnp.zeros((), slope.dtype), [(0, 0, 0), *unused, (0, 0, 0)])
+    padded = jnp.pad(slope, [(0, 0), *reach, (0, 0)])
+    by_w = _correlate(x.transpose(3, 1, 2, 0), slope.transpose(1, 2, 0, 3), 1).transpose(1, 2, 0, 3)
+    return _correlate(padded, w[::-1, ::-1].swapaxes(2, 3), 1), by_w
+
+
+_correlate.defvjp(lambda x, w, stride: (_correlate(x, w, stride), (x, w)), _correlate_backward)
 
 
 @dataclass(frozen=True)

@@ -13,22 +13,26 @@ import jaxdrop as jd
 RELU = jd.Activation("relu")
 
 
-@pytest.mark.parametrize(("padding", "stride"), [("same", 1), ("valid", 1), ("same", 2)])
+@pytest.mark.parametrize(
+    ("padding", "stride"), [("same", 1), ("valid", 1), ("same", 2), ("valid", 2)]
+)
 def test_image_layers_and_their_gradients_match_flax(padding, stride):
     net = jd.Net([jd.Conv(3, 4, stride, padding), jd.MaxPool(), jd.MeanPool(), jd.Flatten()])
-    params, x = problem(net, (2, 11, 9, 2))
+    params, x = problem(net, (2, 13, 12, 2))
 
-    def with_flax(params):
+    def with_flax(params, x):
         conv = nn.Conv(3, (4, 4), stride, padding.upper())
         h = conv.apply({"params": {"kernel": params[0]["w"], "bias": params[0]["b"]}}, x)
         return nn.avg_pool(nn.max_pool(h, (2, 2), (2, 2)), (2, 2), (2, 2)).reshape(2, -1)
 
-    def and_gradient(function):
-        return jax.jit(lambda p: (function(p), jax.grad(lambda p: jnp.sin(function(p)).sum())(p)))(
-            params
+    def and_gradients(function):
+        return jax.jit(jax.value_and_grad(lambda *a: jnp.sin(function(*a)).sum(), (0, 1)))(
+            params, x
         )
 
-    assert_trees_close(and_gradient(lambda p: jd.apply(net, p, x)), and_gradient(with_flax), 1e-5)
+    assert_trees_close(
+        and_gradients(lambda p, x: jd.apply(net, p, x)), and_gradients(with_flax), 1e-5
+    )
 
 
 def test_images_of_the_wrong_shape_are_named():
