@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := sampling shapes memory exact training any_model closed_form tolerance measures
+BENCHMARKS := sampling shapes memory exact training any_model closed_form tolerance measures estimators
+EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 .PHONY: demo test lint experiments benchmarks
 
@@ -15,6 +16,10 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+experiments: $(VENV)/.experiments
+	set -e; for name in $(EXPERIMENTS); do \
+	  $(BIN)/python experiments/$$name.py --quick --out out/$$name; done
 
 benchmarks: $(VENV)/.benchmark
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done

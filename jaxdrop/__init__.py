@@ -16,6 +16,7 @@ from jaxdrop.nets.layers import Activation, Dense, Layer
 from jaxdrop.nets.net import Net, init, mean_net, mlp
 from jaxdrop.nets.noise import Dropout, Noise
 from jaxdrop.nets.variants import ChannelDropout, ConcreteDropout, GaussianDropout
+from jaxdrop.storage import load, save
 from jaxdrop.training.epoch import TrainState
 from jaxdrop.training.loop import History, fit
 from jaxdrop.training.train import DivergenceError, train
@@ -48,6 +49,7 @@ __all__ = [
     "exact_ensemble",
     "fit",
     "init",
+    "load",
     "mean_net",
     "metrics",
     "mixture",
@@ -58,6 +60,7 @@ __all__ = [
     "sample_ensemble",
     "sample_masks",
     "sample_members",
+    "save",
     "stratified_keys",
     "train",
 ]
@@ -65,6 +68,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Load on first use the modules that need more than the numerical core does."""
-    if name in ("analysis", "data", "plots"):
+    if name in ("analysis", "data", "estimators", "plots"):
         return importlib.import_module(f"jaxdrop.{name}")
     raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")

@@ -21,6 +21,13 @@ def require(name: str, values: Any, valid: np.ndarray, expected: str) -> None:
         raise ValueError(f"{name} must be {expected}, but {where} is {np.asarray(values)[place]!s}")
 
 
+def check_key(key: Any) -> None:
+    dtype = getattr(key, "dtype", bool)
+    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or dtype == jnp.uint32):
+        got = repr(key) if is_concrete(key) else f"a value of type {dtype}"
+        raise ValueError(f"key must be a random key, like jax.random.key(0), got {got}")
+
+
 def check_count(name: str, count: Any, minimum: int = 1) -> int:
     """Return `count` as an int, if it is a whole number of at least `minimum`."""
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < minimum:
@@ -50,16 +57,32 @@ def check_labels(name: str, labels: Any, classes: int) -> None:
         require(name, labels, valid, f"class labels from 0 to {classes - 1}")
 
 
+def as_array(name: str, values: Any) -> Any:
+    """Return `values` as a non-empty array of real numbers, without moving it to a device."""
+    if not isinstance(values, jax.Array):
+        try:
+            values = np.asarray(values)
+        except jax.errors.TracerArrayConversionError:  # a list that was passed through `jit`
+            values = jnp.asarray(values)
+        except ValueError as error:
+            raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if values.dtype == object and all(isinstance(v, numbers.Real | np.bool) for v in values.flat):
+        values = values.astype(float)  # a data frame with columns of several types
+    if not any(jnp.issubdtype(values.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise ValueError(f"{name} must hold real numbers, got dtype {values.dtype}")
+    if values.size == 0:
+        raise ValueError(f"{name} must not be empty, got shape {values.shape}")
+    return values
+
+
 def as_rows(name: str, data: Any) -> Any:
     """Return `data` as an array of at least one row, all finite in the precision JAX will use."""
-    if not isinstance(data, jax.Array):
-        data = np.asarray(data)
-        if not any(jnp.issubdtype(data.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
-            raise ValueError(f"{name} must hold real numbers, got dtype {data.dtype}")
+    data = as_array(name, data)
+    if data.ndim == 0:
+        raise ValueError(f"{name} must have an axis of rows, got the single value {data}")
+    if isinstance(data, np.ndarray):
         with np.errstate(over="ignore"):  # an overflow is reported below, as an infinity
             data = data.astype(jax.dtypes.canonicalize_dtype(data.dtype), copy=False)
-    if data.ndim == 0 or data.size == 0:
-        raise ValueError(f"{name} must have at least one row of data, got shape {data.shape}")
     check_finite(name, data)
     return data
 

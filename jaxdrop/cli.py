@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from jaxdrop.commands import compare
+from jaxdrop.commands import compare, fit, predict
 
-COMMANDS = {"compare": compare}
+COMMANDS = {"compare": compare, "fit": fit, "predict": predict}
 
 
 class _Parser(argparse.ArgumentParser):

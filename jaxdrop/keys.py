@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-from jaxdrop.checks import check_count
+from jaxdrop.checks import check_count, check_key
 from jaxdrop.xla import materialize
 
 _ROUNDS = 8
@@ -22,14 +22,14 @@ _GOLDEN = 0x9E3779B9
 
 def plain_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """A key of JAX's default generator, from a key of any kind, typed or legacy."""
-    if not (jnp.issubdtype(key.dtype, jax.dtypes.prng_key) or key.dtype == jnp.uint32):
-        raise ValueError(f"key must be a random key, like jax.random.key(0), got {key.dtype}")
+    check_key(key)
     data = jax.random.key_data(key)
     return _base(data if data.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32))
 
 
 def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """A key that draws several times faster on a CPU. A stratified key stays as it is."""
+    check_key(key)
     if key.dtype == jax.random.key_dtype(_STRATIFIED):
         return key
     return jax.random.wrap_key_data(jax.random.key_data(plain_key(key)), impl=_FAST)

@@ -119,3 +119,28 @@ def test_bad_input_is_named():
         jd.analysis.compare(KEY, DEEP, params, x, Y - 1)
     with pytest.raises(ValueError, match="mean net's prediction must be finite"):
         jd.analysis.compare(KEY, DEEP, jax.tree.map(lambda a: a * np.nan, params), x, Y)
+
+
+@pytest.mark.parametrize(("rate", "members"), [(0.333, 96), (0.01, 8)])
+def test_blocks_that_happen_to_be_alike_prove_no_gap(rate, members):
+    found = reports(jd.mlp(9, 3, rate=rate), 20, members=members, exact=False)
+    assert all(r.rows["sampled geometric"].gaps["distance"].verdict != "real" for r in found)
+
+
+def test_half_precision_hides_no_gap():
+    params, x = jax.tree.map(lambda a: a.astype(jax.numpy.bfloat16), problem(DEEP, (40, 4)))
+    rows = jd.analysis.compare(KEY, DEEP, params, x, Y, members=256, convergence=False).rows
+    assert rows["exact geometric"].gaps["distance"].verdict == "real"
+
+
+@pytest.mark.parametrize(("dtype", "largest"), [(np.float32, 1e-6), (np.float64, 1e-14)])
+def test_the_equality_in_64_bits(dtype, largest):
+    net = jd.Net([jd.Dropout(0.3), jd.Dense(3)])
+    params, x = problem(net, (40, 4))
+    with jax.enable_x64():
+        params = jax.tree.map(np.float64, params)
+        row = jd.analysis.compare(KEY, net, params, dtype(x), Y, members=4, convergence=False).rows[
+            "exact geometric"
+        ]
+    assert row.gaps["distance"].verdict == "rounding"
+    assert row.largest_difference < largest

@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from jaxdrop.cli import main
@@ -52,4 +54,63 @@ def test_import_loads_only_the_numerical_core():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
-    assert not {"matplotlib", "sklearn", "pooch", "scipy.stats"} & set(loaded.stdout.split())
+    assert not {"matplotlib", "sklearn", "pooch", "pandas", "scipy.stats"} & set(
+        loaded.stdout.split()
+    )
+
+
+@pytest.fixture
+def table(tmp_path):
+    rng = np.random.default_rng(0)
+    a, group = rng.normal(size=50), rng.choice(["north", "south"], 50)
+    label = np.where(a > 0, "=SUM(A1)", "low")
+    frame = pd.DataFrame(
+        {"a": a, "group": group, "label": label, "size": 100 + 10 * a + 5 * (group == "north")}
+    )
+    frame.to_csv(tmp_path / "table.csv", sep=";", decimal=",", index=False)
+    (tmp_path / "new.csv").write_text("Group,A\nnorth,1.5\neast,-1.5\nsouth,\n")
+    return str(tmp_path / "table.csv")
+
+
+def fit_and_predict(table, tmp_path, *options):
+    model, out = str(tmp_path / "model"), str(tmp_path / "out.csv")
+    main(["fit", table, *options, "--out", model])
+    main(["predict", model, str(tmp_path / "new.csv"), "--out", out])
+    return pd.read_csv(out)
+
+
+def test_fit_and_predict_classes(table, tmp_path, capsys):
+    out = fit_and_predict(table, tmp_path, "--target", "label", "--drop", "size")
+    assert out["prediction"].tolist()[:2] == ["'=SUM(A1)", "low"]
+    assert out["set"].tolist() == ["'=SUM(A1)|low"] * 3  # too few rows for a smaller one
+    assert out["probability low"][1] > 0.9
+    said = capsys.readouterr().out
+    assert all(
+        part in said for part in ("50 rows", "classification", "left out", "held-out", "accuracy")
+    )
+
+
+def test_fit_and_predict_numbers(table, tmp_path):
+    out = fit_and_predict(table, tmp_path, "--target", "size", "--drop", "label")
+    assert len(out) == 3
+    assert out["prediction"][0] == pytest.approx(120, abs=3)
+
+
+def test_compare_a_table_by_regression(table, tmp_path):
+    options = "--target size --widths 8 8 --exact-width 6 --epochs 20 --members 7 --repeats 1"
+    main(["compare", table, *options.split(), "--out", str(tmp_path)])
+    rows = json.loads((tmp_path / "results.json").read_text())["one_hidden_layer"]["rows"]
+    assert rows["exact geometric"]["gaps"]["rmse"]["verdict"] == "rounding"
+
+
+def test_no_command_overwrites_its_input(table, tmp_path):
+    (tmp_path / "results.json").hardlink_to(table)
+    before = (tmp_path / "table.csv").read_bytes()
+    for command in (
+        ["fit", table, "--target", "size", "--out", table],
+        ["predict", table, str(tmp_path / "new.csv"), "--out", str(tmp_path / "results.json")],
+        ["compare", table, "--target", "size", "--out", str(tmp_path)],
+    ):
+        with pytest.raises(SystemExit, match="would overwrite the input"):
+            main(command)
+    assert (tmp_path / "table.csv").read_bytes() == before

@@ -6,11 +6,12 @@ import struct
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 
 from jaxdrop import data
-from jaxdrop.data import datasets
+from jaxdrop.data import datasets, uci
 
 IMAGES = np.arange(3 * 784).reshape(3, 28, 28).astype(np.uint8)
 
@@ -73,3 +74,26 @@ def test_a_damaged_file_is_named_and_left_alone(mirror):
 def test_unknown_name():
     with pytest.raises(ValueError, match=r"iris, digits.*'cifar'"):
         data.load("cifar")
+
+
+def test_split_goes_by_position_in_a_data_frame():
+    y = pd.Series(range(8), index=range(7, -1, -1))
+    for rows in data.split(0, (pd.DataFrame({"a": range(8)}), y), 3):
+        np.testing.assert_array_equal(rows.x[:, 0], rows.y)
+
+
+def test_uci_splits_follow_the_published_recipe(mirror, monkeypatch):
+    file = mirror / "toy" / "data" / "data.txt"
+    file.parent.mkdir(parents=True)
+    np.savetxt(file, np.arange(506)[:, None] + [0, 0.25, 0.5])
+    monkeypatch.setattr(uci, "_URL", datasets._SOURCES["mnist"][0])
+    monkeypatch.setitem(uci.UCI_SETS, "toy", (1, hashlib.md5(file.read_bytes()).hexdigest()))
+    train, test = data.load_uci("toy", splits=1)[0]
+    assert (train.x.shape, len(test.y)) == ((455, 1), 51)
+    assert test.x[:4, 0].tolist() == [
+        431,
+        115,
+        470,
+        216,
+    ]  # the first test rows of Boston's first published split
+    np.testing.assert_array_equal(test.y, test.x[:, 0] + 0.25)

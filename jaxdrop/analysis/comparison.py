@@ -1,5 +1,6 @@
 """Compare a model's mean net with its sampled and exact ensembles."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.analysis import gaps
+from jaxdrop.analysis.gaps import Baseline, Found, Mean, root, scores
 from jaxdrop.analysis.report import Point, Report, Row
 from jaxdrop.checks import check_count, check_finite
 from jaxdrop.ensemble.blocks import Sampler, block_sizes
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
-from jaxdrop.ensemble.models import Model, as_model, as_targets
+from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.sampled import sample_blocks
-from jaxdrop.ensemble.summary import summarize
+from jaxdrop.ensemble.summary import finite_vetoes, summarize
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
 from jaxdrop.rows import count_rows, map_rows
 from jaxdrop.xla import kernel
 
-MEANS: tuple[gaps.Mean, ...] = ("geometric", "arithmetic")
+MEANS: tuple[Mean, ...] = ("geometric", "arithmetic")
 
 
 def compare(
@@ -56,72 +57,64 @@ def compare(
     wrapped, x = as_model(model, params, x, head)
     if y is None:
         raise ValueError("y must hold the rows' labels or targets, got None")
+    if isinstance(wrapped, NetModel):  # half precision is coarser than the gaps
+        wrapped, x = jax.tree.map(_widen, (wrapped, x))
+    elif exact:
+        raise ValueError("exact=True needs a jaxdrop Net: a function's masks cannot be listed")
     x, y = jax.device_put(x), np.asarray(as_targets(wrapped, x, y))
 
-    # A GPU's default precision is as coarse as some of the gaps.
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"):  # and so is a GPU's default precision
         single, outputs = _mean_net(wrapped, x, y)
         check_finite("the mean net's prediction", single.arithmetic)
-        net = gaps.predict(single, "geometric", y)
-        rounding = gaps.rounding_error(outputs, net)
-        rows = {"mean net": Row(gaps.scores(net, y), {}, 0.0)}
-        ensembles = {"mean net": single}
-        if exact is None:
-            exact = isinstance(model, Net) and is_affordable(model, params, x)
-        if exact:
-            ensembles["exact"] = exact_ensemble(model, params, x, y=y)  # type: ignore[arg-type]
+        baseline = Baseline(single, outputs, y, _epsilon((wrapped, x, outputs)))
 
-        curves: dict[str, list[Point]] = {}
-        counts = (
-            [4**power for power in range(1, 16) if 2 * 4**power <= members] if convergence else []
-        )
-        for kind in [stratified, False] if stratified and convergence else [stratified]:
-            for count in [*counts, members]:
-                ensemble = _sample(key, wrapped, x, y, _sizes(count, members), members, kind)
-                check_finite("the ensemble's prediction", ensemble.arithmetic)
-                found = _estimates(ensemble, net, y)
-                for mean in MEANS if convergence else ():
-                    name = f"{mean}, {'stratified' if kind else 'independent'}"
-                    curves.setdefault(name, []).append(_point(count, found[mean]))
-            if kind == stratified:
-                ensembles["sampled"] = ensemble
+        @functools.cache
+        def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Found]]:
+            ensemble = _sample(key, wrapped, x, y, _sizes(count, members), members, stratified)
+            check_finite("the ensemble's prediction", ensemble.arithmetic)
+            return ensemble, {mean: baseline.measure(ensemble, mean) for mean in MEANS}
 
-    for source in ("sampled", "exact"):
-        if source in ensembles:
-            rows |= _rows(source, ensembles[source], net, y, rounding)
-    return Report(rows, curves, ensembles)
+        ensembles = {"mean net": single, "sampled": sample(members, stratified)[0]}
+        found = {f"sampled {mean}": each for mean, each in sample(members, stratified)[1].items()}
+        if isinstance(wrapped, NetModel):
+            whole = wrapped.net, wrapped.params, x
+            if exact or (exact is None and is_affordable(*whole)):
+                ensembles["exact"] = exact_ensemble(*whole, y=y)
+                found |= {f"exact {m}": baseline.measure(ensembles["exact"], m) for m in MEANS}
+
+        counts = [*(4**power for power in range(1, 16) if 2 * 4**power <= members), members]
+        kinds = {"stratified": True, "independent": False} if stratified else {"independent": False}
+        curves = {
+            f"{mean}, {masks}": [_point(count, sample(count, kind)[1][mean]) for count in counts]
+            for masks, kind in (kinds.items() if convergence else ())
+            for mean in MEANS
+        }
+    rows = {name: _row(baseline, each) for name, each in found.items()}
+    return Report({"mean net": Row(baseline.scores, {}, 0.0), **rows}, curves, ensembles)
 
 
-def _estimates(ensemble: Ensemble, net: gaps.Prediction, y: np.ndarray) -> dict[str, Any]:
-    blocks = range(0 if ensemble.blocks is None else len(ensemble.blocks.sizes))
-    return {
-        m: gaps.estimates(ensemble, m, net, y, map(ensemble.without_block, blocks)) for m in MEANS
-    }
+def _row(baseline: Baseline, found: Found) -> Row:
+    largest = np.abs(found.prediction.center - baseline.prediction.center).max()
+    return Row(scores(found.prediction, baseline.y), baseline.judge(found), float(largest))
 
 
-def _point(members: int, found: dict[str, Any]) -> Point:
-    distance = gaps.root(found["distance"].value, found["distance"].stderr)
-    scores = {
-        name: (float(estimate.value), float(estimate.stderr))
-        for name, estimate in found.items()
-        if name != "distance"
-    }
-    return Point(members, {"distance": distance, **scores})
+def _point(members: int, found: Found) -> Point:
+    gaps = {name: (float(e.value), float(e.stderr)) for name, e in found.estimates.items()}
+    return Point(members, gaps | {"distance": root(*gaps["distance"])})
 
 
-def _rows(
-    source: str, ensemble: Ensemble, net: gaps.Prediction, y: np.ndarray, rounding: np.ndarray
-) -> dict[str, Row]:
-    found, rows = _estimates(ensemble, net, y), {}
-    blocks = 0 if ensemble.blocks is None else len(ensemble.blocks.sizes)
-    for mean in MEANS:
-        ours = gaps.predict(ensemble, mean, y)
-        largest = float(np.abs(ours.center - net.center).max())
-        equal = gaps.equal_measures(ours, net, rounding)
-        rows[f"{source} {mean}"] = Row(
-            gaps.scores(ours, y), gaps.judge(found[mean], blocks, equal), largest
-        )
-    return rows
+def _widen(leaf: Any) -> Any:
+    narrow = (
+        jnp.issubdtype(jnp.result_type(leaf), jnp.floating) and jnp.result_type(leaf).itemsize < 4
+    )
+    return leaf.astype(jnp.float32) if narrow else leaf
+
+
+def _epsilon(tree: Any) -> float:
+    """Float64's if every float is one, and otherwise float32's."""
+    dtypes = {jnp.result_type(leaf) for leaf in jax.tree.leaves(tree)}
+    narrow = any(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8 for dtype in dtypes)
+    return float(np.finfo(np.float32 if narrow else np.float64).eps)
 
 
 def _sizes(count: int, members: int) -> Array:
@@ -144,4 +137,6 @@ def _sample(
 def _mean_net(model: Model, x: Any, y: Array) -> tuple[Ensemble, Array]:
     outputs = map_rows(model.mean_outputs, x, model.plan(x, count_rows(x)).chunk, axis=0)
     wide = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
-    return from_summary(summarize(model.head, jnp.moveaxis(wide, -1, 0), y), 1), outputs
+    return from_summary(
+        summarize(model.head, finite_vetoes(jnp.moveaxis(wide, -1, 0)), y), 1
+    ), outputs

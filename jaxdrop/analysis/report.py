@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxdrop.analysis.gaps import Gap
 from jaxdrop.ensemble.result import Ensemble
 
-_TITLES = {"log_loss": "log-loss", "kl": "KL", "rmse": "RMSE"}
+TITLES = {"log_loss": "log-loss", "kl": "KL", "rmse": "RMSE"}
 _LEGEND = (
     "Gaps are to the mean net, ± their Monte Carlo error; distance (root mean square) and KL are "
     "debiased.\nA gap is real, within sampling noise, or equal to rounding."
@@ -89,7 +89,7 @@ class Report:
         }
         distance = measure in ("distance", "kl")
         label = (
-            f"{_TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
+            f"{TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
         )
         return plots.convergence(curves, limits, label=label, log=distance, ax=ax)
 
@@ -110,7 +110,7 @@ class Report:
                 value = f"{values[measure]:.4f}" if measure in values else ""
                 gap = row.gaps.get(measure)
                 cells = [format_gap(gap, signed=measure in base), gap.verdict] if gap else ["", ""]
-                table.append(["" if index else name, _TITLES.get(measure, measure), value, *cells])
+                table.append(["" if index else name, TITLES.get(measure, measure), value, *cells])
         return table
 
     def __repr__(self) -> str:

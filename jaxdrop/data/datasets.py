@@ -86,11 +86,21 @@ def load(name: str, seed: int = 0) -> Dataset:
 
 def split(seed: int, rows: Rows, held_out: int) -> tuple[Rows, Rows]:
     """Shuffle the rows, and return the rest and the `held_out` ones."""
-    rows = Rows(*rows)
+    rows = Rows(*map(np.asarray, rows))  # by position, whatever index a data frame has
+    if len(rows.x) != len(rows.y):
+        raise ValueError(
+            f"x and y must have equally many rows, got {len(rows.x)} and {len(rows.y)}"
+        )
     if not 0 < held_out < len(rows.x):
         raise ValueError(f"held_out must be from 1 to {len(rows.x) - 1}, got {held_out}")
     order = np.random.default_rng(seed).permutation(len(rows.x))
     return rows.take(order[held_out:]), rows.take(order[:held_out])
+
+
+def center_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and standard deviation. A constant column gets infinity, and so 0."""
+    values = np.asarray(values, float)
+    return values.mean(0), np.where(np.ptp(values, axis=0) > 0, values.std(0), np.inf)
 
 
 def _load_idx(name: str) -> Dataset:

@@ -9,13 +9,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.ensemble.models import Plan
-from jaxdrop.ensemble.summary import Summary, merge, pool, summarize
+from jaxdrop.ensemble.summary import Summary, finite_vetoes, merge, pool, summarize
 from jaxdrop.keys import plain_key, stratify
 from jaxdrop.nets.heads import Head
 
 BLOCKS = 16
 _MAX_GROUP = 8
-_VETO = -1e30  # stands for a logit of -inf, which would make 0 * logit NaN
 
 
 def block_sizes(members: int) -> np.ndarray:
@@ -49,11 +48,12 @@ class Sampler(NamedTuple):
     largest: int  # no block has more members
     stratified: bool
 
-    def __call__(self, key: PRNGKeyArray, x: Any, y: Array | None, sizes: Any) -> Summary:
+    def __call__(self, key: PRNGKeyArray, data: tuple[Any, Array | None], sizes: Any) -> Summary:
         """A summary of each block, on axis 1. Traced `sizes` let one compile serve them all."""
         most = min(max(self.plan.at_once // len(sizes), 1), _MAX_GROUP, self.largest)
         # The largest group that wastes next to nothing on padding.
         group = max(g for g in range(1, most + 1) if -self.largest % g <= self.largest // 32)
+        x, y = data
         evaluate = self.plan.prepare(x)
 
         @jax.jit
@@ -61,7 +61,7 @@ class Sampler(NamedTuple):
             index = start + jnp.arange(group)[:, None]
             size = jnp.maximum(sizes, 1)
             keys = member_keys(key, jnp.arange(len(sizes)), index % size, size, self.stratified)
-            outputs = jnp.maximum(_explain_errors(evaluate, keys.ravel(), self.stratified), _VETO)
+            outputs = finite_vetoes(_explain_errors(evaluate, keys.ravel(), self.stratified))
             outputs = outputs.reshape(len(outputs), *keys.shape, *outputs.shape[2:])
             real = (index < sizes).astype(outputs.dtype)
             return pool(summarize(self.head, outputs, y), real, axis=1), real.sum(0)

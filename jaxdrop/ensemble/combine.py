@@ -4,10 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdrop.checks import as_batch, is_concrete, require
+from jaxdrop.uncertainty.inputs import as_probs
 
 
 def mixture(probs: Any) -> Float[Array, "... classes"]:
@@ -38,8 +37,4 @@ def _product(probs: Array) -> Array:
 
 
 def _as_members(probs: Any) -> Array:
-    probs = as_batch("probs", probs)
-    if is_concrete(probs):
-        values = np.asarray(probs)
-        require("probs", values, (values >= 0) & (values <= 1), "probabilities, not logits")
-    return probs
+    return as_probs("probs", probs, ("members", "classes"))

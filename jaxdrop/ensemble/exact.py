@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from jaxdrop.ensemble.models import NetModel, as_model, as_targets
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.ensemble.summary import Summary, pool, summarize
+from jaxdrop.ensemble.summary import Summary, finite_vetoes, pool, summarize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.layers import Dense, Shape
@@ -51,7 +51,11 @@ def is_affordable(net: Net, params: Params, x: Array) -> bool:
     if any(type(steps[index].layer).outcome is Noise.outcome for index in noisy):
         return False
     units = count_units(net, params, x)
-    each = sum(map(math.prod, forward.shapes(steps, x[:1])[noisy[-1] + 2 :])) if noisy else 1
+    each = (
+        sum(map(math.prod, forward.shapes(steps, x[:1])[min(noisy[-1] + 2, len(steps)) :]))
+        if noisy
+        else 1
+    )
     return units <= MAX_UNITS and 2**units * len(x) * each <= _AFFORDABLE
 
 
@@ -84,7 +88,7 @@ def _descend(head: Head, steps: Sequence[Step], x: Array, y: Array | None) -> Su
     x = forward.run(shared, x)
     x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     if not noisy:
-        return summarize(head, jnp.moveaxis(x, -1, 0), y)
+        return summarize(head, finite_vetoes(jnp.moveaxis(x, -1, 0)), y)
     (noise, weights), rest = noisy[0], noisy[1:]
     shape = _mask_shape(noisy[0], x)
     units = math.prod(shape)
@@ -130,7 +134,8 @@ def _outputs_by_mask(dense: Step, x: Array, masks: Array) -> Array:
 
 
 def _is_last(noisy: Sequence[Step], x: Any) -> bool:
-    return len(noisy) == 2 and type(noisy[1].layer) is Dense and len(x.shape) == 2
+    usual = type(noisy[0].layer).multiply is Noise.multiply and len(x.shape) == 2
+    return usual and len(noisy) == 2 and type(noisy[1].layer) is Dense
 
 
 def _mask_shape(step: Step, x: Any) -> Shape:

@@ -16,7 +16,9 @@ from jaxtyping import Array
 from jaxdrop.nets import forward
 from jaxdrop.nets.layers import Activation, Dense, Shape
 from jaxdrop.nets.net import Step
-from jaxdrop.nets.noise import Dropout
+from jaxdrop.nets.noise import Dropout, Noise
+
+Member = Callable[[list[Array]], Array]  # from its masks to `forward.run(steps, x, masks)`
 
 # Costs in multiply-adds, measured on a CPU.
 _GATHER_WEIGHT, _GATHER_INPUT, _PER_MEMBER = 200, 30, 4e6
@@ -48,42 +50,65 @@ def capacities(steps: Sequence[Step], shapes: Sequence[Shape], rows: int) -> dic
     return chosen if gathered < dense else {}
 
 
-def prepare(
-    steps: Sequence[Step], x: Array, capacities: dict[int, int]
-) -> Callable[[list[Array]], Array]:
-    """Return the function from one member's masks to `forward.run(steps, x, masks)`."""
-    noisy = [index for index, step in enumerate(steps) if isinstance(step.layer, forward.Noise)]
-    first = steps[0].layer
-    subtract = 0 in capacities and _subtracts(first)
-    # Units are cheap to gather when each one's values are contiguous.
-    by_unit = x.T
-    all_kept = (steps[1].layer(steps[1].weights, x * first.scale)).T if subtract else None
-    safe = True if all_kept is None else jnp.abs(all_kept).max() < _SAFE_TO_SUBTRACT
+def masks_weights(steps: Sequence[Step], shapes: Sequence[Shape], rows: int) -> bool:
+    """Whether the first noise feeds a layer so narrow that `on_weights` beats gathering."""
+    if len(steps) < 2 or type(steps[1].layer) is not Dense or len(shapes[0]) != 2:
+        return False
+    return type(steps[0].layer).multiply is Noise.multiply and steps[1].layer.units <= min(
+        rows // 2, 32
+    )
+
+
+def on_weights(steps: Sequence[Step], x: Array) -> Member:
+    """Mask the next layer's weights in place of its inputs: all members are then one product."""
+    dense, weights = steps[1]
+    finite = jnp.clip(x, jnp.finfo(x.dtype).min, jnp.finfo(x.dtype).max)  # 0 * inf is NaN
+
+    def member(masks: list[Array]) -> Array:
+        masked = {**weights, "w": weights["w"] * masks[0].reshape(-1, 1).astype(x.dtype)}
+        return forward.run(steps[2:], dense(masked, finite), masks[1:])
+
+    return member
+
+
+def prepare(steps: Sequence[Step], x: Array, capacities: dict[int, int]) -> Member:
+    """Gather up to `capacities[i]` units for dropout step i."""
+    if not capacities:
+        return lambda masks: forward.run(steps, x, masks)
+    noisy = [index for index, step in enumerate(steps) if isinstance(step.layer, Noise)]
+    by_unit = x.T  # units are cheap to gather when each one's values are contiguous
+    subtract, safe = 0 in capacities and _subtracts(steps[0].layer), jnp.bool(True)
+    if subtract:
+        # The next layer's sums with every unit kept act as a bias for each row, from which the
+        # dropped units' share is taken away.
+        dense, weights = steps[1]
+        sums = dense(weights, x * steps[0].layer.scale)
+        safe = jnp.abs(sums).max() < _SAFE_TO_SUBTRACT
 
     def wanted(index: int, mask: Array) -> Array:
         return (mask.ravel() != 0) ^ (subtract and index == 0)
 
     def gathered(masks: dict[int, Array]) -> Array:
-        weights, h = [step.weights for step in steps], x
+        dense = {i: step.weights for i, step in enumerate(steps) if type(step.layer) is Dense}
+        w, b = ({i: weights[name] for i, weights in dense.items()} for name in "wb")
+        if subtract:
+            b[1] = sums.T
+        h = x
         for index, capacity in capacities.items():
             units, real = _pad(wanted(index, masks[index]), capacity)
-            factor = jnp.where(real, steps[index].layer.scale, 0).astype(x.dtype)
-            after = weights[index + 1]
-            weights[index + 1] = {**after, "w": _take(after["w"], units, 0) * factor[:, None]}
+            scale = steps[index].layer.scale * (-1 if subtract and index == 0 else 1)
+            w[index + 1] = (
+                _take(w[index + 1], units, 0) * jnp.where(real, scale, 0).astype(x.dtype)[:, None]
+            )
             if index == 0:
                 h = _take(by_unit, units, 0).T
-                continue
-            source = _source(steps, index, masks[index].size)
-            weights[source] = {name: _take(a, units, -1) for name, a in weights[source].items()}
-            if subtract and source == 1:
-                weights[1]["all_kept"] = _take(all_kept, units, 0)
-        for index, (layer, _) in enumerate(steps):
-            if subtract and index == 1:
-                h = weights[1].get("all_kept", all_kept).T - h @ weights[1]["w"]
-            elif type(layer) is Dense:
-                h = h @ weights[index]["w"] + weights[index]["b"]
+            elif (source := _source(steps, index, masks[index].size)) is not None:
+                w[source], b[source] = _take(w[source], units, 1), _take(b[source], units, 0)
+        for index, (layer, weights) in enumerate(steps):
+            if index in dense:
+                h = h @ w[index] + b[index].T
             elif index not in masks:
-                h = layer(weights[index], h)
+                h = layer(weights, h)
             elif index not in capacities:
                 h = layer.multiply(h, masks[index])
         return h

@@ -1,5 +1,6 @@
 """One face for the two kinds of model that can be sampled: our nets and users' functions."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +15,6 @@ from jaxdrop.checks import as_batch, as_rows
 from jaxdrop.ensemble import kept
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head, Softmax, check_head
-from jaxdrop.nets.layers import Dense
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.rows import CELLS, even_chunk
 from jaxdrop.xla import materialize
@@ -48,35 +48,21 @@ class NetModel:
     def plan(self, x: Array, rows: int) -> Plan:
         shared, noisy = forward.split_at_noise(self.net.steps(self.params))
         shapes = forward.shapes([*shared, *noisy], x[:1])
-        sizes = [math.prod(shape) for shape in shapes]
-        chunk = _chunk(rows, max(sizes[1:]), sizes[-1])
-        shapes, sizes = shapes[len(shared) :], sizes[len(shared) :]
-        # A narrow layer's weights are cheaper to mask than its inputs, and then all members
-        # are one matrix product.
-        on_weights = (
-            len(noisy) > 1
-            and type(noisy[1].layer) is Dense
-            and len(shapes[0]) == 2
-            and sizes[2] <= min(chunk // 2, 32)
-        )
-        capacities = {} if on_weights else kept.capacities(noisy, shapes, chunk)
-        cells = (
-            max(chunk * max(sizes[2:]), sizes[0] * sizes[2]) if on_weights else chunk * max(sizes)
-        )
-        alone = bool(capacities) or _works_alone(chunk, cells)
+        chunk = _chunk(rows, max(map(math.prod, shapes[1:])), math.prod(shapes[-1]))
+        noisy_shapes = shapes[len(shared) :]
+        if kept.masks_weights(noisy, noisy_shapes, chunk):
+            method, alone = kept.on_weights, False
+            inputs, _, *later = map(math.prod, noisy_shapes)
+            cells = max(chunk * max(later), inputs * later[0])
+        else:
+            capacities = kept.capacities(noisy, noisy_shapes, chunk)
+            method, alone = functools.partial(kept.prepare, capacities=capacities), bool(capacities)
+            cells = chunk * max(map(math.prod, noisy_shapes))
+        alone = alone or _works_alone(chunk, cells)
 
         def prepare(x: Array) -> Evaluate:
             h = forward.run(shared, x)
-
-            def member(masks: list[Array]) -> Array:
-                if not on_weights:
-                    return forward.run(noisy, h, masks)
-                layer, weights = noisy[1]
-                masked = {**weights, "w": weights["w"] * masks[0].reshape(-1, 1).astype(h.dtype)}
-                finite = jnp.clip(h, jnp.finfo(h.dtype).min, jnp.finfo(h.dtype).max)  # 0 * inf
-                return forward.run(noisy[2:], layer(masked, finite), masks[1:])
-
-            evaluate = kept.prepare(noisy, h, capacities) if capacities else member
+            evaluate = method(noisy, h)
 
             def members(keys: PRNGKeyArray) -> Array:
                 masks = materialize(jax.vmap(lambda key: forward.draw(key, noisy, h[:1]))(keys))
@@ -84,7 +70,9 @@ class NetModel:
 
             return members
 
-        return Plan(prepare, chunk, CELLS // (4 * chunk * sizes[-1] if alone else cells))
+        return Plan(
+            prepare, chunk, CELLS // (4 * chunk * math.prod(shapes[-1]) if alone else cells)
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -104,15 +92,14 @@ class FunctionModel:
         if not isinstance(outputs, jax.Array) or outputs.ndim < 2:
             got = jax.tree.map(lambda part: part.shape[1:], outputs)
             raise ValueError(f"fn must return one array with its outputs last, got shape {got}")
-        if outputs.shape[-1] == 1 and isinstance(self.head, Softmax):
-            raise ValueError(
-                "fn must return a logit for each of at least 2 classes, got 1; pair a binary "
-                "logit with a 0, or for regression pass head=Gaussian(...)"
-            )
         return outputs
 
     def mean_outputs(self, x: Any) -> Array:
-        return self.outputs(None, x)
+        try:
+            return self.outputs(None, x)
+        except Exception as error:
+            error.add_note("compare calls fn(None, params, row) for the mean net: dropout off")
+            raise
 
     def check_noise(self, x: Any) -> None:
         # vmap refuses out_axes=None exactly when the output depends on the mapped argument.

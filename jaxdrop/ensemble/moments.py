@@ -73,12 +73,21 @@ def _moment_ensemble(model: NetModel, x: Array, y: Array | None) -> Ensemble:
         spread = (jax.lax.collapse(factor.swapaxes(0, 1), 0, 2) @ points).reshape(*mean.T.shape, -1)
         if stages and classes:
             spread = materialize(_skew(spread, mean, factor, points, stages))
-        summary = summarize(
-            model.head, mean.T[..., None] + spread, None if y is None else y[:, None]
-        )
-        return pool(summary, jnp.ones(_POINTS), axis=-1)
+        outputs = mean.T[..., None] + spread
+        labels = y[:, None] if classes and y is not None else None
+        summary = pool(summarize(model.head, outputs, labels), jnp.ones(_POINTS), axis=-1)
+        if y is not None and not classes:
+            summary["log_likelihood"] = _gaussian_likelihood(summary, factor, y)[None]
+        return summary
 
     return from_summary(map_rows(average, (x, y), _chunk(steps, x), axis=1), 0)
+
+
+def _gaussian_likelihood(summary: Summary, factor: Array, y: Array) -> Any:
+    """In closed form, because little noise would leave gaps between the points."""
+    of_means = factor[:, : y.shape[1]]
+    total = of_means @ of_means.mT + jax.vmap(jnp.diag)(summary["noise"].T)
+    return jax.scipy.stats.multivariate_normal.logpdf(y, summary["mean"].T, total)
 
 
 def _skew(spread: Array, mean: Array, factor: Array, points: Array, stages: list[Stage]) -> Array:

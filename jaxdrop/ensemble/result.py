@@ -149,7 +149,7 @@ def from_blocks(blocks: Blocks, members: Any) -> Ensemble:
     return dataclasses.replace(pooled, stderr=stderr, blocks=blocks)
 
 
-def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Array) -> Array:
+def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Any) -> Array:
     """The jackknife's error of a mean, in closed form: the spread of the blocks' means."""
     spread = pool({"mean": means, "disagreement": jnp.zeros_like(means)}, sizes, axis=1)
     variance, degrees = spread["disagreement"], (sizes > 0).sum() - 1

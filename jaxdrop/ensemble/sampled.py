@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import check_count, check_positive
 from jaxdrop.ensemble.blocks import Sampler, block_sizes, member_keys
@@ -88,10 +88,10 @@ def sample_blocks(
     model: Model,
     x: Any,
     y: Array | None,
-    sizes: Int[Array, " blocks"],
+    sizes: Array | np.ndarray,
     sampler: Sampler,
 ) -> Ensemble:
-    summary = map_rows(lambda rows: sampler(key, *rows, sizes), (x, y), sampler.plan.chunk, axis=2)
+    summary = map_rows(lambda rows: sampler(key, rows, sizes), (x, y), sampler.plan.chunk, axis=2)
     return from_blocks(Blocks(summary, jnp.asarray(sizes)), sizes.sum())
 
 

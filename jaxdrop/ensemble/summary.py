@@ -20,10 +20,20 @@ Summary = dict[str, Array]
 _UNROLLED = 16  # XLA fuses a short unrolled sum with its neighbours, which a reduction prevents
 
 
+def finite_vetoes(outputs: Array) -> Array:
+    """A logit of -inf would make 0 * logit NaN. A huge negative one vetoes as well."""
+    return jnp.maximum(outputs, -1e30)
+
+
 def summarize(head: Head, outputs: Float[Array, "width *cells"], y: Array | None) -> Summary:
     """The summaries of single members. `y`, with any axis of targets last, broadcasts to cells."""
     if isinstance(head, Gaussian):
         return _summarize_gaussians(head, outputs, y)
+    if len(outputs) < 2:
+        raise ValueError(
+            "a softmax needs a logit for each of at least 2 classes, got 1; pair a binary logit "
+            "with a 0, or for regression use head=Gaussian(...)"
+        )
     flat = jax.lax.collapse(outputs, 1)  # axes of length 1 derail XLA's reductions
     shifted = flat - _reduce(jnp.maximum, jnp.max, flat)
     unnormalized = jnp.exp(shifted)

@@ -49,7 +49,7 @@ def sample_until(
     @jax.jit
     def sample(stage: Array, chosen: Array) -> Summary:
         data = jax.tree.map(lambda part: part.at[chosen].get(mode="clip"), (x, y))
-        return sampler(jax.random.fold_in(key, stage), *data, sizes)
+        return sampler(jax.random.fold_in(key, stage), data, sizes)
 
     def advance(stage: Array, chosen: Array, progress: _Progress) -> _Progress:
         new = sample(stage, chosen)
@@ -90,9 +90,8 @@ def sample_until(
     empty = {
         name: jnp.zeros((*s.shape[:2], rows, *s.shape[3:]), s.dtype) for name, s in shapes.items()
     }
-    start = _Progress(
-        empty, jnp.zeros(rows, jnp.int32), *[empty["mean"][:, 0]] * 2, jnp.ones(rows, bool)
-    )
+    zeros = empty["mean"][:, 0]
+    start = _Progress(empty, jnp.zeros(rows, jnp.int32), zeros, zeros, jnp.ones(rows, bool))
     _, progress = jax.lax.while_loop(
         lambda state: (state[0] < last) & state[1].active.any(), run_stage, (jnp.int32(0), start)
     )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.checks import as_rows
+from jaxdrop.checks import as_rows, check_key
 from jaxdrop.keys import fast_key
 from jaxdrop.nets.layers import Shape
 from jaxdrop.nets.net import Net, Params, Step, check_net
@@ -40,8 +40,9 @@ def activations(net: Net, params: Params, x: Any, masks: Masks | None = None) ->
 
 @jax.jit
 def _sample_masks(key: PRNGKeyArray, net: Net, params: Params, x: Array) -> tuple[Array, ...]:
+    check_key(key)
     x = as_float(x)
-    return tuple(mask.astype(x.dtype) for mask in draw(fast_key(key), net.steps(params), x))
+    return tuple(mask.astype(x.dtype) for mask in draw(key, net.steps(params), x))
 
 
 @jax.jit
@@ -87,7 +88,7 @@ def run(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> Array:
     return trace(steps, x, masks)[-1]
 
 
-def shapes(steps: Sequence[Step], x: Array) -> list[Shape]:
+def shapes(steps: Sequence[Step], x: Array | jax.ShapeDtypeStruct) -> list[Shape]:
     """The shapes of `trace`, found without computing it."""
     return [value.shape for value in jax.eval_shape(functools.partial(trace, steps), x)]
 
@@ -102,7 +103,8 @@ def draw_each(keys: PRNGKeyArray, steps: Sequence[Step], x: Array) -> list[Array
     places = zip(steps, shapes(steps, x), strict=False)
     noisy = [(step, shape) for step, shape in places if isinstance(step.layer, Noise)]
     return [
-        layer.sample(keys[i], weights, shape) for i, ((layer, weights), shape) in enumerate(noisy)
+        layer.sample(fast_key(keys[i]) if layer.draws_fast else keys[i], weights, shape)
+        for i, ((layer, weights), shape) in enumerate(noisy)
     ]
 
 

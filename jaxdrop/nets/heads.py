@@ -28,6 +28,11 @@ class Softmax(Spec):
         y = as_rows(name, y)
         if y.shape != shape[:-1]:
             raise ValueError(f"{name} must have one label a row, shape {shape[:-1]}, got {y.shape}")
+        if shape[-1] == 1 or not jnp.issubdtype(y.dtype, jnp.integer):
+            raise ValueError(
+                f"{name} must hold integer class labels of at least 2 classes, got dtype {y.dtype} "
+                f"for {shape[-1]} outputs; for regression, use head=Gaussian(...)"
+            )
         check_labels(name, y, shape[-1])
         return y
 
@@ -92,7 +97,8 @@ class Gaussian(Spec):
 
     def error(self, outputs: Float[Array, "*n width"], y: Array) -> Array:
         """The root mean squared error."""
-        return jnp.sqrt(jnp.mean((self.split(outputs)[0] - y) ** 2))
+        mean = self.split(outputs)[0]
+        return jnp.sqrt(jnp.mean((mean - y.reshape(mean.shape)) ** 2))
 
 
 Head = Softmax | Gaussian

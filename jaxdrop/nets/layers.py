@@ -145,12 +145,13 @@ def _is_elementwise(function: Callable[[Array], Array], units: int) -> bool:
     """Try it: a softmax or a slope for each unit gives other values when laid out as a column."""
     row = np.linspace(-5, 7, units, dtype=np.float32)[None]
     with jax.ensure_compile_time_eval():
-        whole = function(jnp.asarray(row))
         try:
-            apart = function(jnp.asarray(row.T))
-        except (TypeError, ValueError, AssertionError):  # it needs its units side by side
+            whole, apart = function(jnp.asarray(row)), function(jnp.asarray(row.T))
+            return apart.shape == row.T.shape and np.allclose(
+                whole, apart.T, atol=1e-6, equal_nan=True
+            )
+        except (TypeError, ValueError, AssertionError):  # it needs units side by side, or is traced
             return False
-        return apart.shape == row.T.shape and np.allclose(whole, apart.T, atol=1e-6, equal_nan=True)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.checks import as_batch, check_count, check_rate
+from jaxdrop.checks import as_batch, check_count, check_key, check_rate
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.layers import Activation, Affine, Dense, Layer, Scale, Shape, Weights
 from jaxdrop.nets.noise import Dropout, Noise, Rate
@@ -107,7 +107,8 @@ def mlp(
 
 
 def init(key: PRNGKeyArray, net: Net, x: Any) -> Params:
-    """Draw parameters for batches like `x`. They do not depend on the net's dropout layers."""
+    """Draw parameters for batches like `x`. Layers without weights do not change them."""
+    check_key(key)
     check_net(net)
     return _init(key, net, (1, *as_batch("x", x).shape[1:]))
 
@@ -144,9 +145,9 @@ def mean_net(net: Net, params: Params) -> tuple[Net, Params]:
         if isinstance(layer, Noise):
             factor = factor * layer.mean(weights)
             continue
-        if isinstance(layer, Affine):
+        if isinstance(layer, Affine) and jnp.ndim(factor) == 0:
             weights, factor = {**weights, "w": weights["w"] * factor}, 1.0
-        elif not layer.homogeneous:
+        elif not layer.homogeneous or jnp.ndim(factor):
             steps, factor = steps + settle(), 1.0
         steps.append(Step(layer, weights))
     steps += settle()

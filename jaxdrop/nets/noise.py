@@ -1,6 +1,7 @@
 """Noise layers, which multiply their input by a mask."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,9 @@ class Noise(Layer):
 
     Add `outcome` for `exact_ensemble` and `variance` for `moment_ensemble`.
     """
+
+    #: Whether `sample` can take our cheap generator's keys. `jax.random.poisson` cannot.
+    draws_fast: ClassVar[bool] = False
 
     def sample(self, key: PRNGKeyArray, weights: Weights, shape: Shape) -> Array:
         """Draw a mask that broadcasts to `shape`, afresh for each row."""
@@ -60,6 +64,7 @@ class Dropout(Noise):
 
     rate: Rate = 0.5
     inverted: bool = True
+    draws_fast = True
 
     def __post_init__(self) -> None:
         check_rate("rate", self.rate)

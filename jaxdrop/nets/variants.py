@@ -32,6 +32,7 @@ class GaussianDropout(Noise):
     """Multiply by N(1, rate / (1 - rate)): the mean and variance of inverted dropout's mask."""
 
     rate: Rate = 0.5
+    draws_fast = True
 
     def __post_init__(self) -> None:
         check_rate("rate", self.rate)
@@ -60,6 +61,7 @@ class ConcreteDropout(Noise):
     initial_rate: float = 0.1
     strength: Rate = 1.0
     temperature: float = 0.1
+    draws_fast = True
 
     def __post_init__(self) -> None:
         check_rate("initial_rate", self.initial_rate)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxdrop.plots.uncertainty import _axes
+from jaxdrop.plots.uncertainty import axes_or_new
 
 _COLOURS = {"geometric": "C0", "arithmetic": "C1"}
 
@@ -20,7 +20,7 @@ def convergence(
     ax: Axes | None = None,
 ) -> Axes:
     """Curves of (members, gap, standard error), and lines at the exact gaps. See `Report.plot`."""
-    ax = _axes(ax, (6, 4.2))
+    ax = axes_or_new(ax, (6, 4.2))
     for name, points in curves.items():
         members, value, error = np.transpose(points)
         colour, style = _COLOURS.get(name.split(",")[0]), "o--" if "independent" in name else "o-"
@@ -36,7 +36,7 @@ def convergence(
 
 def learning_curves(curves: Mapping[str, Any], *, label: str, ax: Axes | None = None) -> Axes:
     """A value after each epoch. A curve with one row for each seed gets a standard-error band."""
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     for name, curve in curves.items():
         runs = np.atleast_2d(curve)
         epochs, mean = np.arange(1, runs.shape[1] + 1), runs.mean(0)

@@ -24,7 +24,7 @@ from jaxdrop.uncertainty.inputs import (
 GUIDE: dict[str, Any] = {"color": "0.5", "linestyle": "--", "linewidth": 1}
 
 
-def _axes(ax: Axes | None, size: tuple[float, float] = (5.5, 4)) -> Axes:
+def axes_or_new(ax: Axes | None, size: tuple[float, float] = (5.5, 4)) -> Axes:
     return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
@@ -49,7 +49,7 @@ def reliability(
     centre = (accuracy + prior / 2) / (1 + prior)
     half = np.sqrt(prior * accuracy * (1 - accuracy) + prior**2 / 4) / (1 + prior)
 
-    ax = _axes(ax, (4.5, 4.5))
+    ax = axes_or_new(ax, (4.5, 4.5))
     if not ax.lines:
         ax.plot([0, 1], [0, 1], label="calibrated", **GUIDE)
     ece = metrics.ece(probs, labels, bins, binning)
@@ -72,7 +72,7 @@ def risk_coverage(
     The first call also draws the best possible order for its losses, and a random one.
     """
     curve = metrics.risk_coverage(uncertainty, losses)
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     if not ax.lines:
         ax.axhline(float(curve.risk[-1]), label="random order", **GUIDE)
         best = metrics.risk_coverage(losses, losses)
@@ -95,7 +95,7 @@ def novelty(
     auroc, fpr = metrics.auroc(familiar, novel), metrics.fpr_at_recall(familiar, novel)
     groups = {"familiar": np.ravel(familiar), "novel": np.ravel(novel)}
     edges = np.histogram_bin_edges(np.concatenate([*groups.values()]), check_count("bins", bins))
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     for name, scores in groups.items():
         shares = np.histogram(scores, edges)[0] / scores.size
         ax.stairs(shares, edges, fill=True, alpha=0.55, label=f"{name} ({scores.size:,} rows)")
@@ -126,7 +126,7 @@ def bands(
         for name, v in (("noise_variance", noise_variance), ("total_variance", total_variance))
     )
     intervals = [metrics.gaussian_interval(mean, variance, level) for variance in (total, noise)]
-    ax = _axes(ax, (6.5, 4))
+    ax = axes_or_new(ax, (6.5, 4))
     (line,) = ax.plot(x[order], mean[order], label="mean")
     styles = (("noise and disagreement", 0.18), ("noise", 0.35))
     for interval, (name, alpha) in zip(intervals, styles, strict=True):
@@ -162,7 +162,7 @@ def uncertainty_map(
     """
     grid = _points("grid", grid)
     uncertainty = as_like("uncertainty", uncertainty, grid.shape[:1], "grid")
-    ax = _axes(ax, (5.5, 4.4))
+    ax = axes_or_new(ax, (5.5, 4.4))
     filled = ax.tricontourf(grid[:, 0], grid[:, 1], uncertainty, levels=16, cmap="Greys")
     ax.figure.colorbar(filled, ax=ax, label=label)
     if data is not None:
@@ -212,7 +212,7 @@ def least_certain(
 
     # Tiles are placed in data coordinates, so that the sheet is one Axes like any other figure.
     width, height = 1.25, 1.95
-    ax = _axes(ax, (0.9 * width * columns, 0.9 * height * lines))
+    ax = axes_or_new(ax, (0.9 * width * columns, 0.9 * height * lines))
     side = min(ax.bbox.width / (width * columns), ax.bbox.height / (height * lines)) / ax.figure.dpi
     font = min(9, 12.5 * side)  # captions shrink with the tiles, whose side is in inches
     shades = {"cmap": "gray_r", "vmin": images.min(), "vmax": images.max()}

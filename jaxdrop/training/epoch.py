@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.keys import fast_key, plain_key
+from jaxdrop.keys import plain_key
 from jaxdrop.nets import forward
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.nets.noise import Noise
@@ -47,7 +47,17 @@ class Recipe:
     batch_size: int = field(metadata=_STATIC)
 
     def mean_loss(self, outputs: Array, y: Array) -> Array:
-        return jnp.mean((self.loss or self.net.head.loss)(outputs, y))
+        losses, rows = (self.loss or self.net.head.loss)(outputs, y), len(outputs)
+        if rows > 1 and jnp.shape(losses)[:2] == (rows, rows) and outputs.shape[1] != rows:
+            raise ValueError(
+                f"loss must give one value a row, got shape {losses.shape}: outputs of shape "
+                f"{outputs.shape} and y of shape {y.shape} were broadcast against each other"
+            )
+        return jnp.mean(losses)
+
+    def update(self, grads: Any, state: Any, params: Any, value: Array, value_fn: Any) -> Any:
+        extras = {"value": value, "grad": grads, "value_fn": value_fn}  # for line searches
+        return optax.with_extra_args_support(self.optimizer).update(grads, state, params, **extras)
 
 
 def run_epoch(
@@ -61,7 +71,7 @@ def run_epoch(
     order_key, mask_key = jax.random.split(jax.random.fold_in(plain_key(key), state.epoch))
     order = jax.random.permutation(order_key, rows) if size < rows else jnp.arange(rows)
     steps = recipe.net.steps(state.params)
-    keys = jax.random.split(fast_key(mask_key), (full + 1, forward.count_noise(steps)))
+    keys = jax.random.split(mask_key, (full + 1, forward.count_noise(steps)))
 
     def step(state: TrainState, batch: tuple[Draws, Array]) -> tuple[TrainState, Array]:
         draws, chosen = batch
@@ -107,13 +117,8 @@ def _update(
         return loss + of_noise / rows + penalty(steps, recipe.l1, recipe.l2), loss
 
     (value, loss), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-    updates, optimizer_state = optax.with_extra_args_support(recipe.optimizer).update(
-        grads,
-        state.optimizer_state,
-        state.params,
-        value=value,  # these three serve line searches, such as L-BFGS's
-        grad=grads,
-        value_fn=lambda params: objective(params)[0],
+    updates, optimizer_state = recipe.update(
+        grads, state.optimizer_state, state.params, value, lambda params: objective(params)[0]
     )
     params: Any = optax.apply_updates(state.params, updates)
     if recipe.max_norm is not None:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdrop.checks import as_batch, as_rows, check_count, check_positive
+from jaxdrop.checks import as_batch, as_rows, check_count, check_key, check_positive
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, check_net
@@ -73,8 +73,9 @@ def fit(
     epochs: int,
     **options: Any,
 ) -> tuple[TrainState, History]:
-    """`train` as a pure function, with the same options, to put under `jit`, `vmap` and `grad`.
+    """`train` as a pure function, to put under `jit`, `vmap` and `grad`.
 
+    It has the options of `train`, except `checkpoint` and `progress`.
     Keys, rates, learning rates, penalties and data may all be traced, so a sweep compiles once.
     The history has NaN for the epochs after a run stops. One that diverges keeps its last sound
     state and sets `history.diverged`.
@@ -110,8 +111,9 @@ def prepare(
     patience: int | None = None,
 ) -> tuple[Job, TrainState]:
     """Check the arguments of `train` or `fit`."""
+    check_key(key)
     check_net(net)
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(
             f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}"
         )
@@ -130,7 +132,11 @@ def prepare(
     if validation is not None:
         validation, has_error = _as_data("validation", recipe, weights, validation)
     job = Job(key, recipe, data, validation, patience, has_error)
-    return job, _new_state(recipe, weights) if state is None else state
+    if state is None:
+        return job, _new_state(recipe, weights)
+    if len({jax.tree.structure(s) for s in (state, _new_state.eval_shape(recipe, weights))}) > 1:
+        raise ValueError("params is the state of another kind of optimizer; pass state.params")
+    return job, state
 
 
 def _as_penalty(name: str, value: Any) -> Any:
@@ -148,11 +154,12 @@ def _as_data(name: str, recipe: Recipe, params: Params, data: Any) -> tuple[Data
         raise ValueError(f"{prefix}x and y must have equally many rows, got {len(x)} and {len(y)}")
     shape = _outputs.eval_shape(recipe.net, params, x).shape
     if isinstance(head, Softmax):
-        usual = y.shape == shape[:-1] and jnp.issubdtype(y.dtype, jnp.integer)
+        usual = shape[-1] > 1 and y.shape == shape[:-1] and jnp.issubdtype(y.dtype, jnp.integer)
     else:
         usual = y.size * head.width(1) == math.prod(shape)
     if usual or recipe.loss is None:
-        y = head.targets(f"{prefix}y", y, shape)
+        checked = head.targets(f"{prefix}y", y, shape)
+        y = checked if recipe.loss is None else y  # a custom loss gets y as it was given
     return (jnp.asarray(x), jnp.asarray(y)), usual
 
 
@@ -222,4 +229,5 @@ def _choose(condition: Array, yes: Any, no: Any) -> Any:
 
 def as_history(job: Job, records: Any, diverged: Array) -> History:
     loss, *validation = records.T
-    return History(loss, *([None, None] if job.validation is None else validation), diverged)
+    validation_loss, error = (None, None) if job.validation is None else validation
+    return History(loss, validation_loss, error, diverged)

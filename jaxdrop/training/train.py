@@ -1,5 +1,6 @@
 """Training from the host: a progress bar, a history of the right length, an error on divergence."""
 
+import os
 import sys
 import time
 from typing import Any
@@ -12,6 +13,7 @@ from tqdm import tqdm
 from jaxdrop.checks import check_count, is_concrete
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.training import loop
+from jaxdrop.training.checkpoint import Checkpoint
 from jaxdrop.training.epoch import Data, Loss, TrainState
 from jaxdrop.training.loop import History
 from jaxdrop.xla import kernel
@@ -29,6 +31,9 @@ class DivergenceError(FloatingPointError):
         super().__init__(message)
         self.state, self.history = state, history
 
+    def __reduce__(self) -> tuple[Any, ...]:  # so that it can come back from a worker process
+        return type(self), (*self.args, self.state, self.history)
+
 
 def train(
     key: PRNGKeyArray,
@@ -45,6 +50,7 @@ def train(
     l2: float = 0.0,
     max_norm: float | None = None,
     patience: int | None = None,
+    checkpoint: str | os.PathLike | None = None,
     progress: bool | None = None,
 ) -> tuple[TrainState, History]:
     """Train a net, with a fresh mask for every case.
@@ -66,6 +72,8 @@ def train(
         max_norm: After each update, limits the length of each unit's incoming weights.
         patience: Stop after this many epochs without a lower validation loss, and return the
             state that had the lowest.
+        checkpoint: A file to save the run in between epochs. If it exists, the same call carries
+            on from it, and ends with the weights of a run that was never interrupted.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
 
     Raises:
@@ -89,13 +97,18 @@ def train(
     if not is_concrete((job, state)):
         raise ValueError("train runs on the host; under jit, vmap or grad, use fit")
     run, records, count = loop.start(job, state), np.empty((0, 3), np.float32), 1
-    with _progress_bar(epochs, progress) as bar:
+    saver = None if checkpoint is None else Checkpoint(checkpoint, job, state)
+    if saver is not None:
+        run, records = saver.resume(run, records, epochs)
+    with _progress_bar(len(records), epochs, progress) as bar:
         while len(records) < epochs and run.active:
             began, before = time.perf_counter(), int(run.state.epoch)
             run, new = _advance(job, run, min(count, epochs - len(records)), _SLOTS)
             done = int(run.state.epoch) - before + int(run.diverged)
             records = np.concatenate([records, np.asarray(new)[:done]])
             count = int(np.clip(count * _SECONDS / (time.perf_counter() - began), 1, _SLOTS))
+            if saver is not None and not run.diverged:
+                saver.save(run, records, last=len(records) == epochs or not run.active)
             shown = zip(("loss", "validation"), records[-1], strict=False)
             bar.set_postfix({k: v for k, v in shown if not np.isnan(v)}, refresh=False)
             bar.update(done)
@@ -110,7 +123,7 @@ def train(
     return run.result, history
 
 
-def _progress_bar(epochs: int, progress: bool | None) -> Any:
+def _progress_bar(done: int, epochs: int, progress: bool | None) -> Any:
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(total=epochs, unit="epoch", leave=False, disable=not progress)
+    return tqdm(initial=done, total=epochs, unit="epoch", leave=False, disable=not progress)

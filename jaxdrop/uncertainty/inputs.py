@@ -5,29 +5,12 @@ from fractions import Fraction
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxdrop.checks import check_finite, check_labels, is_concrete, require
+from jaxdrop.checks import as_array, check_finite, check_labels, is_concrete, require
 
 # Wide enough for a softmax taken in bfloat16.
 SUM_TOLERANCE = 0.01
-
-
-def as_array(name: str, values: Any) -> Any:
-    """Return `values` as a non-empty array of real numbers, without moving it to a device."""
-    if not isinstance(values, jax.Array):
-        try:
-            values = np.asarray(values)
-        except jax.errors.TracerArrayConversionError:  # a list that was passed through `jit`
-            values = jnp.asarray(values)
-        except ValueError as error:
-            raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if not any(jnp.issubdtype(values.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
-        raise ValueError(f"{name} must hold real numbers, got dtype {values.dtype}")
-    if values.size == 0:
-        raise ValueError(f"{name} must not be empty, got shape {values.shape}")
-    return values
 
 
 def as_floats(name: str, values: Any, *, axes: tuple[str, ...] = (), finite: bool = True) -> Any:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxdrop.checks import check_count
-from jaxdrop.uncertainty.inputs import as_array, as_fraction, check_numbers
+from jaxdrop.checks import as_array, check_count
+from jaxdrop.uncertainty.inputs import as_fraction, check_numbers
 
 
 class Interval(NamedTuple):

@@ -69,6 +69,9 @@ def test_regression_with_one_hidden_layer_is_exact_in_mean_and_variance():
     closed, exact = (f(net, params, x, y=x[:, :2]) for f in (jd.moment_ensemble, jd.exact_ensemble))
     assert_trees_close((closed.mean, closed.variance), (exact.mean, exact.variance), 1e-4)
     np.testing.assert_allclose(closed.log_likelihood, exact.log_likelihood, rtol=0.06)
+    mean, covariance = jd.output_moments(net, params, x)
+    expected = stats.multivariate_normal(mean[4], covariance[4] + np.eye(2)).logpdf(x[4, :2])
+    np.testing.assert_allclose(closed.log_likelihood[4], expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("hidden", "rate"), [((2,), 0.5), ((6, 6), 0.0)])

@@ -29,7 +29,7 @@ def test_veto():
     assert jd.product(models).tolist() == [0, 0.5, 0.5]
     assert np.isfinite(jax.grad(lambda p: jd.product(p)[1])(models)).all()
     assert np.isnan(jd.product([[0.0, 1.0], [1.0, 0.0]])).all()
-    with pytest.raises(ValueError, match="not logits"):
+    with pytest.raises(ValueError, match="softmax to logits"):
         jd.mixture([[2.0, -1.0]])
 
 

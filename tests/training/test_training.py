@@ -178,3 +178,42 @@ def test_progress_shows_in_a_terminal_only(capsys, monkeypatch):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         train(**options)
+
+
+def test_a_custom_loss_gets_y_as_given_and_may_not_broadcast_it():
+    net, x = jd.Net([jd.Dense(1)], jd.Gaussian(1.0)), problem(LINEAR, (64, 2))[1]
+    options = {"params": jd.init(KEY, net, x), "net": net, "data": (x, 2 * x[:, 0]), "epochs": 30}
+    options["optimizer"] = optax.MultiSteps(optax.sgd(0.3), 2)
+    state, _ = train(loss=lambda outputs, y: (outputs[:, 0] - y) ** 2, **options)
+    np.testing.assert_allclose(state.params[0]["w"], [[2], [0]], atol=0.01)
+    with pytest.raises(ValueError, match=r"one value a row, got shape \(32, 32\)"):
+        train(loss=lambda outputs, y: (outputs - y) ** 2, **options)
+
+
+def test_a_users_layer_and_noise_train_under_max_norm():
+    class Gain(jd.Layer):
+        def init(self, key, shape):
+            return {"w": jnp.ones((shape[-1], 3))}
+
+        def __call__(self, weights, x):
+            return x @ weights["w"]
+
+    class Counts(jd.Noise):
+        def sample(self, key, weights, shape):
+            return jax.random.poisson(key, 1.0, shape)
+
+        def mean(self, weights):
+            return jnp.array([0.1, 0.4, 0.7, 1.0])
+
+    net = jd.Net([Counts(), jd.Dense(4), Gain()])
+    state, _ = train(jd.init(KEY, net, IRIS.train.x), net, max_norm=0.1)
+    assert np.linalg.norm(state.params[1]["w"], axis=0).max() < 0.1001
+    assert_trees_close(
+        jd.apply(*jd.mean_net(net, state.params), IRIS.test.x),
+        jd.apply(net, state.params, IRIS.test.x),
+    )
+
+
+def test_a_state_needs_its_own_kind_of_optimizer():
+    with pytest.raises(ValueError, match="another kind of optimizer"):
+        train(train()[0], optimizer=SGD)

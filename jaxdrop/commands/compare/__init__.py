@@ -1,0 +1,119 @@
+"""Train dropout nets, and compare each one's mean net with its ensemble."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdrop.checks import check_count, check_rate
+from jaxdrop.commands import tables
+from jaxdrop.commands.compare.figures import draw
+from jaxdrop.commands.compare.story import Story
+from jaxdrop.data import DATASETS, Dataset, Rows, center_and_scale, load, split
+from jaxdrop.ensemble.exact import MAX_UNITS
+
+_FILES = ("results.json", "training.png", "convergence.png", "least_sure.png")
+_MAX_TEST_ROWS = 5000
+
+
+class Defaults(NamedTuple):
+    widths: list[int]
+    epochs: int
+    batch_size: int
+    learning_rate: float
+
+
+_DEFAULTS = {
+    "iris": Defaults([64, 64], 300, 20, 5e-3),
+    "digits": Defaults([256, 256], 100, 63, 5e-3),
+    "mnist": Defaults([512, 512], 15, 100, 2e-3),
+    "fashion-mnist": Defaults([512, 512], 15, 100, 2e-3),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("table", type=Path, nargs="?", help="your own data, with --target, in place of --dataset")
+    add("--dataset", choices=DATASETS, help="default: digits")
+    add("--widths", type=int, nargs="+", metavar="N", help="the deep net's hidden layers")
+    add("--exact-width", type=int, default=16, metavar="H", help="the shallow net's; default: 16")
+    add("--rate", type=float, nargs="+", default=[0.5], help="one, or one a layer; default: 0.5")
+    add("--input-rate", type=float, default=0.0, help="the deep net's; default: 0")
+    add("--epochs", type=int, help="default: from 15 to 300, by the data")
+    add("--members", type=int, default=1024, help="sampled sub-networks; default: 1024")
+    add("--repeats", type=int, default=3, help="runs with and without dropout; default: 3")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--out", type=Path, default=Path("out"), help="folder for figures and JSON; default: out")
+    tables.add_target_arguments(parser, required=False)
+
+
+def run(options: argparse.Namespace) -> None:
+    _check(options)
+    if options.table is None:
+        options.dataset = options.dataset or "digits"
+        data, defaults = load(options.dataset, options.seed), _DEFAULTS[options.dataset]
+        numbers = np.arange(len(data.test.x))
+    else:
+        data, numbers = _from_table(options)
+        defaults = Defaults(
+            [128, 128], int(np.clip(200_000 // len(data.train.x), 15, 300)), 64, 5e-3
+        )
+    for name, value in defaults._asdict().items():
+        setattr(options, name, getattr(options, name, None) or value)
+    if len(options.rate) not in (1, len(options.widths)):
+        raise ValueError(f"--rate needs one value, or one for each width, got {options.rate}")
+    options.out.mkdir(parents=True, exist_ok=True)
+
+    name = options.dataset or "Split"
+    print(f"{name}: {len(data.train.x):,} training rows, {len(data.test.x):,} test rows")
+    story = Story(data, options)
+    params, curves = story.dropout_or_not()
+    reports = {"one_hidden_layer": story.one_hidden_layer(), "deep": story.deep(params)}
+    results = {
+        "options": vars(options),
+        "training": curves,
+        **{name: report.to_dict() for name, report in reports.items()},
+        "least_sure": story.least_sure(reports["deep"].ensembles["sampled"], numbers),
+    }
+    (options.out / "results.json").write_text(json.dumps(results, indent=2, default=str) + "\n")
+    draw(curves, reports, data, options.out)
+    print(f"\nFigures and results.json are in {options.out}")
+
+
+def _check(options: argparse.Namespace) -> None:
+    if (options.table is None) != (options.target is None) or (options.table and options.dataset):
+        raise ValueError("give a table with --target, or --dataset, or neither")
+    for width in options.widths or ():
+        check_count("--widths", width)
+    for name, least in {"epochs": 1, "members": 2, "repeats": 1}.items():
+        if getattr(options, name) is not None:
+            check_count(f"--{name}", getattr(options, name), least)
+    tables.check_seed(options.seed)
+    if not 1 <= options.exact_width <= MAX_UNITS:
+        raise ValueError(f"--exact-width must be from 1 to {MAX_UNITS}, got {options.exact_width}")
+    for rate in options.rate:
+        check_rate("--rate", rate)
+    check_rate("--input-rate", options.input_rate)
+    for name in _FILES if options.table and options.out.is_dir() else ():
+        tables.check_output(options.out / name, options.table)
+
+
+def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
+    """The table split and standardised, and the test rows' numbers in the file."""
+    schema, rows, without_target = tables.read_and_describe(options)
+    if len(rows.x) < 10:
+        raise ValueError(f"{options.table} must have at least 10 rows, got {len(rows.x)}")
+    numbers = np.setdiff1d(1 + np.arange(len(rows.x) + len(without_target)), without_target)
+    held_out = min(len(rows.x) // 4, _MAX_TEST_ROWS)
+    train, test = split(options.seed, rows, held_out)
+    center, scale = center_and_scale(train.x)
+    parts = [Rows((x - center) / scale, y) for x, y in (train, test)]
+    if not schema.classes:
+        center, scale = center_and_scale(train.y)
+        parts = [Rows(x, (y - center) / scale) for x, y in parts]
+        print(f"Errors are in units of the target's standard deviation, {scale:.4g}.")
+    return Dataset(parts[0], parts[1], schema.classes), split(
+        options.seed, Rows(numbers, numbers), held_out
+    )[1].x

@@ -1,0 +1,135 @@
+"""The four parts of the report. Each prints its table and returns what it found."""
+
+import argparse
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+import jaxdrop as jd
+from jaxdrop.analysis.report import TITLES, Report, format_gap, format_table
+from jaxdrop.data import Dataset
+from jaxdrop.nets.net import Params
+
+SHOWN = 12
+_VERDICTS = {
+    "real": "a real gap",
+    "noise": "within sampling noise",
+    "rounding": "equal to rounding",
+}
+
+
+class Story:
+    def __init__(self, data: Dataset, options: argparse.Namespace) -> None:
+        self.data, self.options = data, options
+        self.keys = jax.random.split(jax.random.key(options.seed), 4)
+        updates = options.epochs * math.ceil(len(data.train.x) / options.batch_size)
+        self.optimizer = optax.adam(optax.cosine_decay_schedule(options.learning_rate, updates))
+        rate = options.rate if len(options.rate) > 1 else options.rate[0]
+        self.deep_net = self._net(options.widths, rate=rate, input_rate=options.input_rate)
+
+    def dropout_or_not(self) -> tuple[Params, dict[str, Any]]:
+        """The first dropout run's parameters, and every run's test curves."""
+        options = self.options
+        widths = " x ".join(map(str, options.widths))
+        runs = (
+            f"mean ± standard error of {options.repeats} runs" if options.repeats > 1 else "one run"
+        )
+        print(f"\n1. Dropout against no dropout ({widths} units, {options.epochs} epochs, {runs})")
+        error, unit = ("test error %", 100) if self.data.classes else ("test RMSE", 1)
+        curves, finals = {}, {}
+        for name, net in {
+            "no dropout": self._net(options.widths, rate=0),
+            "dropout": self.deep_net,
+        }.items():
+            trained = [
+                self._train(key, net) for key in jax.random.split(self.keys[0], options.repeats)
+            ]
+            both = np.array([(unit * h.validation_error, h.validation_loss) for _, h in trained])  # type: ignore[operator]
+            curves[name] = {error: both[:, 0].tolist(), "test log-loss": both[:, 1].tolist()}
+            finals[name] = both[..., -1].T
+        finals["change"] = finals["dropout"] - finals["no dropout"]  # paired: they start alike
+        lines = [[name, *map(_mean_of_runs, values)] for name, values in finals.items()]
+        _print([["", error, "test log-loss"], *lines])
+        return trained[0][0], curves
+
+    def one_hidden_layer(self) -> Report:
+        width = self.options.exact_width
+        net = self._net([width], rate=self.options.rate[-1])
+        params, _ = self._train(self.keys[1], net)
+        print(f"\n2. One hidden layer of {width}: against all {2**width:,} sub-networks")
+        report = self._compare(self.keys[2], net, params, "exact")
+        largest = report.rows["exact geometric"].largest_difference
+        print(f"   No output of the geometric mean is more than {largest:.1e} from the mean net's.")
+        return report
+
+    def deep(self, params: Params) -> Report:
+        print(
+            f"\n3. The dropout net of part 1: against {self.options.members:,} sampled sub-networks"
+        )
+        return self._compare(self.keys[3], self.deep_net, params, "sampled")
+
+    def least_sure(self, ensemble: jd.Ensemble, numbers: np.ndarray) -> list[dict[str, Any]]:
+        e, classes, y = jax.device_get(ensemble), self.data.classes, self.data.test.y
+
+        def describe(row: int) -> dict[str, str]:
+            if not classes:
+                return {
+                    "target": f"{y[row]:.2f}",
+                    "prediction": f"{e.mean[row, 0]:.2f} ± {e.std[row, 0]:.2f}",
+                }
+            top = [f"{classes[c]} ({e.mean[row, c]:.0%})" for c in np.argsort(-e.mean[row])[:2]]
+            return {"label": classes[y[row]], "top classes": ", ".join(top)}
+
+        scores = {"entropy": e.entropy, "mutual information": e.mutual_information}
+        rows = [
+            {"row": int(numbers[row]), **describe(row)}
+            | {k: round(float(v[row]), 3) for k, v in scores.items()}
+            for row in np.argsort(-e.entropy, kind="stable")[:SHOWN]
+        ]
+        print("\n4. The test rows that this ensemble is least sure of")
+        _print([list(rows[0]), *([str(cell) for cell in row.values()] for row in rows[:5])])
+        return rows
+
+    def _net(self, widths: list[int], **rates: Any) -> jd.Net:
+        # Fixed noise, because the equality does not hold where each sub-network has its own.
+        head = None if self.data.classes else jd.Gaussian(0.5)
+        return jd.mlp(widths, len(self.data.classes) or 1, inverted=False, head=head, **rates)
+
+    def _train(self, key: jax.Array, net: jd.Net) -> tuple[Params, jd.History]:
+        first, second = jax.random.split(key)
+        state, history = jd.train(
+            second,
+            net,
+            jd.init(first, net, self.data.train.x),
+            self.data.train,
+            optimizer=self.optimizer,
+            epochs=self.options.epochs,
+            batch_size=self.options.batch_size,
+            validation=self.data.test,  # only watched: nothing is chosen on it
+        )
+        return state.params, history
+
+    def _compare(self, key: jax.Array, net: jd.Net, params: Params, source: str) -> Report:
+        options: dict[str, Any] = {"members": self.options.members, "exact": source == "exact"}
+        report = jd.analysis.compare(key, net, params, *self.data.test, **options)
+        titles = [TITLES.get(name, name) for name in report.rows["mean net"].scores]
+        table = [["", *titles, "distance to the mean net", ""]]
+        for name in ("mean net", f"{source} geometric", f"{source} arithmetic"):
+            scores, gaps, _ = report.rows[name]
+            gap = gaps.get("distance")
+            cells = [format_gap(gap), _VERDICTS[gap.verdict]] if gap else ["", ""]
+            table.append([name, *(f"{value:.4f}" for value in scores.values()), *cells])
+        _print(table)
+        return report
+
+
+def _mean_of_runs(values: np.ndarray) -> str:
+    error = f" ± {values.std(ddof=1) / len(values) ** 0.5:.3f}" if len(values) > 1 else ""
+    return f"{values.mean():.3f}{error}"
+
+
+def _print(table: list[list[str]]) -> None:
+    print(format_table([[f"   {first}", *rest] for first, *rest in table]), flush=True)

@@ -1,0 +1,76 @@
+"""What the commands that read a table share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jaxdrop.analysis.report import format_table
+
+
+def add_format_arguments(parser: argparse.ArgumentParser) -> Any:
+    add = parser.add_argument_group("reading the table, where it is ambiguous").add_argument
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="also means a missing cell; repeatable",
+    )
+    add("--separator", help='one character, "tab" or "space"')
+    add("--decimal", choices=["point", "comma"])
+    add("--dates", choices=["day-first", "month-first"])
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")
+    add("--encoding", default="utf-8", help="default: utf-8")
+    return add
+
+
+def add_target_arguments(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument(
+        "--target", required=required, metavar="COLUMN", help="a name, a position from 1, or last"
+    )
+    add = add_format_arguments(parser)
+    add("--task", choices=["classification", "regression"])
+    add(
+        "--categorical",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="read it as categories; repeatable",
+    )
+    add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
+
+
+def file_format(options: argparse.Namespace) -> Any:
+    from jaxdrop.data.tables import Format  # pandas and DuckDB are slow to import
+
+    return Format(**{name: getattr(options, name) for name in Format._fields})
+
+
+def read_and_describe(options: argparse.Namespace) -> Any:
+    from jaxdrop.data.tables import read_table
+
+    choices = {"task": options.task, "categorical": options.categorical, "drop": options.drop}
+    table = read_table(options.table, options.target, file_format(options), **choices)
+    print(f"{options.table.name}: {len(table.rows.x):,} rows")
+    if left := table.without_target:
+        shown = ", ".join(map(str, left[:5])) + (", ..." if len(left) > 5 else "")
+        print(f"Left out {len(left):,} more that have no target: {shown}")
+    lines = [
+        [f"   {c.name}", c.kind.replace("unused", "left out"), c.note] for c in table.schema.columns
+    ]
+    print(format_table(lines), flush=True)
+    return table
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise ValueError(f"--seed must be from 0 to 2^32 - 1, got {seed}")
+
+
+def check_output(out: Path, *inputs: Path) -> None:
+    """Refuse now, rather than after the work."""
+    for source in inputs:
+        if out.exists() and out.samefile(source):
+            raise ValueError(f"--out would overwrite the input {source}")
+    if out.is_dir() or not out.parent.is_dir():
+        raise ValueError(f"--out must be a file in a folder that exists, got {out}")

@@ -1,0 +1,6 @@
+"""Dropout nets with scikit-learn's interface, which tune and calibrate themselves."""
+
+from jaxdrop.estimators.classifier import DropoutClassifier
+from jaxdrop.estimators.regressor import DropoutRegressor
+
+__all__ = ["DropoutClassifier", "DropoutRegressor"]

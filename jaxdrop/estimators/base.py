@@ -1,0 +1,208 @@
+"""What both estimators do: scale, hold out rows, choose a rate and a length, train, calibrate."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxdrop.checks import check_count, check_positive, check_rate
+from jaxdrop.data import Rows, center_and_scale, split
+from jaxdrop.ensemble.sampled import sample_ensemble
+from jaxdrop.estimators.padding import in_chunks, padded
+from jaxdrop.nets.heads import Head
+from jaxdrop.nets.net import Net, Params, init, mlp
+from jaxdrop.storage import Storable
+from jaxdrop.training.epoch import Loss
+from jaxdrop.training.train import train
+from jaxdrop.uncertainty.calibration import conformal_threshold
+
+MIN_ROWS = 60  # with fewer, no rows are held out
+_MAX_HELD_OUT = 4000
+_SCARCE = 300  # held-out rows
+_UNTUNED_UPDATES = 500
+
+
+class Trained(NamedTuple):
+    net: Net
+    params: Params
+    rate: float
+    share: float  # of the learning-rate schedule that it ran through
+
+
+class DropoutEstimator(BaseEstimator, Storable):
+    """The settings of `DropoutClassifier` and `DropoutRegressor`.
+
+    Args:
+        hidden: The width of each hidden layer.
+        rate: The probability of dropping a hidden unit, or several to choose from. By default
+            the estimator's `RATES`.
+        activation: As in `mlp`.
+        updates: The length of the learning-rate schedule; held-out rows say where on it to stop.
+            By default it grows with the data, from 2,000 to 20,000.
+        learning_rate: Adam's, at the start of its cosine schedule.
+        members: How many sub-networks each prediction averages.
+        conformal_fraction: The share of rows that is kept only for sets and intervals.
+        random_state: Decides the held-out rows, the weights and the masks.
+    """
+
+    RATES: ClassVar[tuple[float, ...]]
+    _head: ClassVar[Head]
+    _loss: ClassVar[Loss]
+
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (128, 128),
+        *,
+        rate: float | Sequence[float] | None = None,
+        activation: str = "relu",
+        updates: int | None = None,
+        learning_rate: float = 5e-3,
+        members: int = 128,
+        conformal_fraction: float = 0.15,
+        random_state: Any = 0,
+    ) -> None:
+        self.hidden = hidden
+        self.rate = rate
+        self.activation = activation
+        self.updates = updates
+        self.learning_rate = learning_rate
+        self.members = members
+        self.conformal_fraction = conformal_fraction
+        self.random_state = random_state
+
+    def _calibrate(self, trained: Trained, held_out: Rows) -> tuple[float, float]:
+        """A score to minimise, and the calibration that these rows call for."""
+        raise NotImplementedError
+
+    def _conformal_scores(self, rows: Rows) -> Any:
+        raise NotImplementedError
+
+    def _fit(self, x: np.ndarray, y: np.ndarray, outputs: int) -> None:
+        rates = self._checked_rates()
+        self.seed_ = int(check_random_state(self.random_state).randint(2**31))
+        rest, conformal = Rows(x, y), None
+        tuned = len(x) >= MIN_ROWS
+        if tuned and (count := min(math.ceil(self.conformal_fraction * len(x)), _MAX_HELD_OUT)):
+            rest, conformal = split(self.seed_, rest, count)
+        self._fit_scales(rest)
+        rest = self._scaled_rows(rest)
+
+        if tuned:
+            trained, self.calibration_ = self._tune(rest, outputs, rates, len(x))
+        else:
+            trained, self.calibration_ = (
+                self._train(rest, outputs, rates[len(rates) // 2], len(x)),
+                1.0,
+            )
+        self.net_, self.params_, self.rate_, _ = trained
+        self.conformal_scores_ = np.empty(0)
+        if conformal is not None:
+            self.conformal_scores_ = np.asarray(self._conformal_scores(conformal))
+
+    def _tune(
+        self, rows: Rows, outputs: int, rates: list[float], total: int
+    ) -> tuple[Trained, float]:
+        count = min(math.ceil(len(rows.x) / 5), _MAX_HELD_OUT)
+        fitting, held_out = split(self.seed_, rows, count)
+        tried = [self._train(fitting, outputs, rate, total, validation=held_out) for rate in rates]
+        found = [(*self._calibrate(each, held_out), each) for each in tried]
+        _, calibration, best = min(found, key=lambda each: each[0])
+        # A new net is not quite the one that was calibrated, so train one only if rows are scarce.
+        if count < _SCARCE:
+            best = self._train(rows, outputs, best.rate, total, share=best.share)
+        # A few rows can call for an extreme correction, so trust them by their number.
+        return best, calibration ** (count / (count + 20))
+
+    def _checked_rates(self) -> list[float]:
+        rates = np.atleast_1d(self.RATES if self.rate is None else self.rate).tolist()
+        for rate in rates or [self.rate]:
+            check_rate("rate", rate)
+        check_count("members", self.members)
+        check_count("updates", 1 if self.updates is None else self.updates)
+        check_positive("learning_rate", self.learning_rate)
+        if not 0 <= self.conformal_fraction <= 0.5:
+            raise ValueError(
+                f"conformal_fraction must be from 0 to 0.5, got {self.conformal_fraction}"
+            )
+        return rates
+
+    def _fit_scales(self, rows: Rows) -> None:
+        self.center_, self.scale_ = center_and_scale(rows.x)
+
+    def _scaled(self, x: np.ndarray) -> np.ndarray:
+        return ((x - self.center_) / self.scale_).astype(np.float32)
+
+    def _scaled_rows(self, rows: Rows) -> Rows:
+        return Rows(self._scaled(rows.x), rows.y)
+
+    def _train(
+        self,
+        rows: Rows,
+        outputs: int,
+        rate: float,
+        total: int,
+        validation: Rows | None = None,
+        share: float = 1.0,
+    ) -> Trained:
+        octave = total.bit_length()  # sizes that follow it, and not the count, suit every fold
+        batch_size = 64 if octave <= 11 else 256
+        usual = _UNTUNED_UPDATES if total < MIN_ROWS else int(np.clip(2**octave // 2, 2000, 20_000))
+        data = padded(rows, batch_size)
+        epochs = math.ceil((self.updates or usual) * batch_size / len(data.x))
+        net = mlp(
+            self.hidden,
+            outputs,
+            rate=jnp.float32(rate),
+            activation=self.activation,
+            head=self._head,
+        )
+        init_key, train_key, _ = self._keys()
+        state, _ = train(
+            train_key,
+            net,
+            init(init_key, net, data.x),
+            data,
+            optimizer=_adam(self.learning_rate, epochs * len(data.x) // batch_size),
+            loss=type(self)._loss,
+            epochs=max(round(share * epochs), 1),
+            batch_size=batch_size,
+            validation=None if validation is None else padded(validation, 64),
+            patience=None if validation is None else epochs,
+            progress=False,
+        )
+        return Trained(net, state.params, rate, int(state.epoch) / epochs)
+
+    def _keys(self) -> Any:
+        return jax.random.split(jax.random.key(self.seed_), 3)
+
+    def _ensemble(self, net: Net, params: Params, x: np.ndarray, read: Any) -> Any:
+        """`read(ensemble)` for scaled rows."""
+        key = self._keys()[2]
+        return in_chunks(
+            lambda x: read(sample_ensemble(key, net, params, x, members=self.members)), x
+        )
+
+    def _features(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "conformal_scores_")
+        return validate_data(self, X, reset=False)
+
+    def _threshold(self, coverage: float) -> float:
+        if not 0 < coverage < 1:
+            raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
+        if not len(self.conformal_scores_):
+            return math.inf
+        return float(conformal_threshold(self.conformal_scores_, round(1 - coverage, 12)))
+
+
+@functools.lru_cache(maxsize=64)  # the same object, so that fits share their compiled loop
+def _adam(learning_rate: float, updates: int) -> optax.GradientTransformation:
+    schedule = optax.cosine_decay_schedule(learning_rate, updates)
+    return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))

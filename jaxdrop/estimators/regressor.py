@@ -1,0 +1,95 @@
+"""The regressor."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import validate_data
+
+from jaxdrop.data import Rows
+from jaxdrop.estimators.base import DropoutEstimator, Trained
+from jaxdrop.estimators.padding import repeated
+from jaxdrop.nets.heads import Gaussian
+from jaxdrop.uncertainty import calibration
+
+
+def _weighted_loss(outputs: Array, y: Array) -> Array:
+    """Its value, which decides when to stop, is the squared error. Its gradient is that of the
+    log-likelihood times the standard deviation, so that rows that fit badly are not given up on
+    (Seitzer et al. 2022)."""
+    fixed = jax.lax.stop_gradient
+    mean, std = Gaussian().split(fixed(outputs))
+    loss = Gaussian().loss(outputs, y[:, :1]) * std[:, 0]
+    return ((mean[:, 0] - y[:, 0]) ** 2 + (loss - fixed(loss))) * y[:, 1]
+
+
+def _moments(ensemble: Any) -> tuple[np.ndarray, ...]:
+    return tuple(
+        np.asarray(part)[:, 0] for part in (ensemble.mean, ensemble.noise, ensemble.disagreement)
+    )
+
+
+class DropoutRegressor(RegressorMixin, DropoutEstimator):
+    """A dropout net that learns its noise, with conformal intervals. See `DropoutEstimator`.
+
+    After `fit`: `net_`, `params_`, `rate_`, and the factor on variances in `calibration_`.
+    """
+
+    RATES = (0.01, 0.1, 0.3)
+    _head = Gaussian()
+    _loss = _weighted_loss
+
+    def fit(self, X: Any, y: Any) -> Self:
+        x, y = validate_data(self, X, y, y_numeric=True)
+        self._fit(x, y.astype(float), 1)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The ensemble's mean and, if asked, its calibrated standard deviation."""
+        mean, noise, disagreement = self._predict(self._features(X))
+        unit = self.target_scale_
+        prediction = self.target_center_ + unit * mean
+        return (prediction, unit * np.sqrt(noise + disagreement)) if return_std else prediction
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Rows by 2: intervals that hold the target with at least this probability."""
+        mean, std = self.predict(X, return_std=True)
+        # In float64: a target such as a timestamp has more digits than JAX would keep.
+        return mean[:, None] + std[:, None] * self._threshold(coverage) * np.array([-1, 1])
+
+    def predict_uncertainty(self, X: Any) -> dict[str, np.ndarray]:
+        """The calibrated "variance", and its parts "noise" and "disagreement"."""
+        _, noise, disagreement = (
+            part * self.target_scale_**2 for part in self._predict(self._features(X))
+        )
+        return {"variance": noise + disagreement, "noise": noise, "disagreement": disagreement}
+
+    def _predict(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        mean, noise, disagreement = self._ensemble(
+            self.net_, self.params_, self._scaled(x), _moments
+        )
+        return mean, self.calibration_ * noise, self.calibration_ * disagreement
+
+    def _fit_scales(self, rows: Rows) -> None:
+        super()._fit_scales(rows)
+        self.target_center_ = float(rows.y.mean())
+        self.target_scale_ = float(rows.y.std()) or 1e-12
+
+    def _scaled_rows(self, rows: Rows) -> Rows:
+        return Rows(self._scaled(rows.x), (rows.y - self.target_center_) / self.target_scale_)
+
+    def _calibrate(self, trained: Trained, held_out: Rows) -> tuple[float, float]:
+        mean, noise, disagreement = self._ensemble(
+            trained.net, trained.params, held_out.x, _moments
+        )
+        scale = calibration.fit_variance_scale(*repeated(mean, noise + disagreement, held_out.y))
+        return float(np.mean((mean - held_out.y) ** 2)), max(float(scale), 1e-6)
+
+    def _conformal_scores(self, rows: Rows) -> Any:
+        mean, noise, disagreement = self._predict(rows.x)
+        scores = calibration.residual_scores(
+            *repeated(mean, noise + disagreement, self._scaled_rows(rows).y)
+        )
+        return np.asarray(scores)[: len(mean)]

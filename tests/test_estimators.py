@@ -1,0 +1,76 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris, make_friedman1
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import jaxdrop as jd
+from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
+
+SMALL = {"hidden": (16,), "rate": 0.05, "updates": 200, "learning_rate": 0.03, "members": 8}
+IRIS = load_iris(return_X_y=True)
+
+
+@pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
+def test_scikit_learns_checks(kind):
+    results = check_estimator(kind(**SMALL), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 45
+
+
+def test_other_folds_and_rates_do_not_compile_anew(caplog):
+    x, y = IRIS[0][:149], IRIS[1][:149]  # folds of unequal size
+    pipeline = make_pipeline(MinMaxScaler(), DropoutClassifier(**SMALL))
+    pipeline.fit(x[::-1][:120], y[::-1][:120]).predict(x)
+    with jax.log_compiles():
+        search = GridSearchCV(pipeline, {"dropoutclassifier__rate": [0.1, 0.2]}, refit=False).fit(
+            x, y
+        )
+        scores = cross_val_score(pipeline, x, y)
+    assert not [message for message in caplog.messages if "Compiling" in message]
+    assert min(search.best_score_, scores.mean()) > 0.9
+
+
+def test_regression_is_scaled_calibrated_and_covers(tmp_path):
+    x, y = make_friedman1(5000, noise=1.0, random_state=0)
+    x, y = 1e4 * x + 1e9, 1e3 * y + 1e12
+    model = DropoutRegressor((64,), rate=(0.01, 0.7), updates=1500, learning_rate=0.02).fit(
+        x[:2000], y[:2000]
+    )
+    (mean, std), y = model.predict(x[2000:], return_std=True), y[2000:]
+    lower, upper = model.predict_interval(x[2000:], coverage=0.8).T
+    assert model.rate_ == 0.01
+    assert np.std(mean - y) < 1500
+    assert np.mean(((mean - y) / std) ** 2) == pytest.approx(1, abs=0.3)
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.8, abs=0.06)
+    np.testing.assert_allclose(model.predict_uncertainty(x[2000:])["variance"], std**2)
+    jd.save(tmp_path / "model", model)
+    np.testing.assert_array_equal(jd.load(tmp_path / "model").predict(x[2000:]), mean)
+
+
+def test_conformal_rows_change_nothing_else():
+    x, y = IRIS
+    model = DropoutClassifier(**SMALL).fit(x, y)
+    held = jd.data.split(model.seed_, (np.arange(150), y), len(model.conformal_scores_))[1].x
+    other_x, other_y = x.copy(), y.copy()
+    other_x[held], other_y[held] = 3 * x[held], (y[held] + 1) % 3
+    other = DropoutClassifier(**SMALL).fit(other_x, other_y)
+    np.testing.assert_array_equal(other.predict_proba(x), model.predict_proba(x))
+    assert other.predict_set(x).sum() > 1.5 * model.predict_set(x).sum()
+
+
+def test_sets_hold_the_top_class_and_too_few_rows_give_all(tmp_path):
+    x, y = pd.DataFrame(IRIS[0], columns=list("abcd")), np.array(["x", "y", "z"], object)[IRIS[1]]
+    jd.save(tmp_path / "model", DropoutClassifier(**SMALL).fit(x, y))
+    model = jd.load(tmp_path / "model")
+    sets = model.predict_set(x, coverage=0.05)
+    assert (model.classes_[sets.argmax(1)] == model.predict(x)).all()
+    assert model.predict_set(x, coverage=0.99).all()
+    assert set(model.predict_uncertainty(x)) == {"entropy", "margin", "mutual_information"}
+    few = DropoutRegressor(**SMALL).fit(IRIS[0][::5], IRIS[1][::5])
+    assert few.predict_interval(IRIS[0][:1]).tolist() == [[-np.inf, np.inf]]
+    with pytest.raises(ValueError, match=r"coverage .* got 90"):
+        model.predict_set(x, coverage=90)

@@ -1,0 +1,135 @@
+import duckdb
+import numpy as np
+import pytest
+
+from jaxdrop.data.tables import Format, read_features, read_table
+
+HEADER = ["id", "Weight", "Day", "Colour", "Kind"]
+ROWS = [
+    [
+        str(i + 1),
+        f"{1000 + 37.25 * i:.2f}",
+        f"2024-03-{i + 5:02}",
+        ["red", "dark blue", "NA"][i % 3],
+        "yn"[i % 2],
+    ]
+    for i in range(15)
+]
+
+
+def text(rows=ROWS, separator=",", header=HEADER):
+    return "".join(separator.join(row) + "\n" for row in ([header] if header else []) + rows)
+
+
+def changed(column, change):
+    return [[*row[:column], change(row[column]), *row[column + 1 :]] for row in ROWS]
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        (tmp_path / "a [b]*.csv").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return tmp_path / "a [b]*.csv"
+
+    return write
+
+
+def test_a_clean_file_by_hand(write):
+    schema, (x, y), _ = read_table(write(text()), "Kind")
+    assert [c.kind for c in schema.columns] == ["unused", "number", "date", "category", "target"]
+    assert (schema.classes, y[:3].tolist()) == (("n", "y"), [1, 0, 1])
+    assert x[:3, :2].tolist() == [[0, 1], [1, 0], [0, 0]]
+    assert x[:2, 2].tolist() == [19787, 19788]  # days since 1970
+    assert x[:2, -1].tolist() == [1000, 1037.25]
+
+
+SAME = {
+    "tabs": text(separator="\t"),
+    "decimal commas": text(changed(1, lambda cell: cell.replace(".", ",")), ";"),
+    "thousands and currency": text(changed(1, lambda cell: f'"${float(cell):,.2f}"')),
+    "units": text(changed(1, lambda cell: f"{cell} kg")),
+    "day first": text(changed(2, lambda cell: ".".join(cell.split("-")[::-1]))),
+    "Windows": "\ufeff" + text().replace("\n", "\r\n"),
+    "empty rows": "\n" + text().replace("y\n", "y\n\n,,,,\n"),
+    "spaces": text(separator=" , "),
+    "title": "Each kind, by colour\n\n" + text(),
+    "title as wide": "Kind,,,,\n" + text(),
+    "upper case": text().upper(),
+    "reversed": text([row[::-1] for row in ROWS], header=HEADER[::-1]),
+    "like comments": text([[f"#{row[0]}", *row[1:]] for row in ROWS]),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_table_saved_another_way(write, name):
+    schema, clean, _ = read_table(write(text()), "Kind")
+    for found, expected in zip(read_table(write(SAME[name]), "kind").rows, clean, strict=True):
+        np.testing.assert_array_equal(found, expected)
+    if name != "units":
+        np.testing.assert_array_equal(read_features(write(SAME[name]), schema), clean.x)
+
+
+def test_parquet(write, tmp_path):
+    (tmp_path / "t.csv").write_text(text().replace("NA", ""))
+    with duckdb.connect() as database:
+        database.read_csv(str(tmp_path / "t.csv")).to_parquet(str(tmp_path / "t.parquet"))
+    np.testing.assert_array_equal(
+        read_table(tmp_path / "t.parquet", "Kind").rows.x, read_table(write(text()), "Kind").rows.x
+    )
+
+
+def test_aligned_columns_without_a_header(write):
+    lines = [f'{18 + i}.5   {i % 4}   {"?" if i == 2 else 100 + i}\t"car {i}"\n' for i in range(12)]
+    schema, (x, y), _ = read_table(write("".join(lines)), "1")
+    assert (y[0], x[2].tolist()) == (18.5, [2, 106, 1])
+    assert read_features(write("3,?,new\n"), schema).tolist() == [[3, 106, 1]]
+
+
+def test_missing_codes_and_targets_are_accounted_for(write):
+    table = read_table(
+        write("a;y\n1,5;2,5\n-200,0;3,5\n2,5;-200\n3,5;1\n"), "y", Format(missing=("-200",))
+    )
+    assert (table.rows.x.tolist(), table.without_target) == ([[1.5, 0], [2.5, 1], [3.5, 0]], [3])
+
+
+def test_new_rows_with_gaps_and_unseen_categories(write):
+    schema = read_table(write(text()), "Kind").schema
+    x = read_features(write("COLOUR,extra,day,weight\ngreen,1,2024-03-05,\nNA,2,NA,5\n"), schema)
+    assert x[:, [0, 1, 2, -1]].tolist() == [[0, 0, 19787, 1260.75], [0, 0, 19794, 5]]
+    with pytest.raises(ValueError, match=r"lacks .* 'Day'"):
+        read_features(write("Colour,Weight\nred,1\n"), schema)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "form"),
+    [
+        (
+            text().replace("1037.25", "lost"),
+            "'Weight' holds numbers, but row 2 has 'lost'.*--missing",
+            Format(missing=("lost",)),
+        ),
+        (
+            text(changed(1, lambda cell: f"1,{cell[1:4]}"), ";"),
+            "--decimal",
+            Format(decimal="comma"),
+        ),
+        (
+            text(changed(2, lambda cell: f"0{int(cell[-1]) % 9 + 1}/03/2024")),
+            "--dates",
+            Format(dates="day-first"),
+        ),
+        (text().replace("red", "rød").encode("cp1252"), "--encoding", Format(encoding="cp1252")),
+        (text() + "16,1\n", r"5 cells a row, but \['16', '1'\]", None),
+        (text(header=["a", "b", "B", "c", "Kind"]), "two columns are called 'b'", None),
+        (text([]), "no rows", None),
+        ("", "is empty", None),
+    ],
+    ids=range(8),
+)
+def test_what_is_unclear_is_named_with_the_option_that_settles_it(write, content, message, form):
+    with pytest.raises(ValueError, match=message):
+        read_table(write(content), "Kind", form=None)
+    if form is not None:
+        assert len(read_table(write(content), "Kind", form).rows.x) == 15
