@@ -125,7 +125,7 @@ def prepare(steps: Sequence[Step], x: Array, capacities: dict[int, int]) -> Memb
 
 def _subtracts(first: Dropout) -> bool:
     """All members share the first layer's input, so they can subtract its few dropped units."""
-    return first.rate < 0.4
+    return float(first.rate) < 0.4
 
 
 def _source(steps: Sequence[Step], index: int, units: int) -> int | None:

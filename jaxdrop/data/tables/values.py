@@ -104,7 +104,7 @@ def days(cells: pd.Series, order: str) -> pd.Series:
     """Days since 1970. `order` settles dates such as 01/02/2024."""
     distinct = cells.drop_duplicates()
     numeric = distinct[distinct.str.fullmatch(_NUMERIC_DATE)]
-    # Put the month first and check it, or pandas would swap day and month wherever only that makes a date.
+    # Put the month first and check it, or pandas would swap the two where only that makes a date.
     swap = r"\2/\1/" if order == "day-first" else r"\1/\2/"
     american = numeric.str.replace(r"^(\d\d?)[/.-](\d\d?)[/.-]", swap, regex=True)
     american = american[american.str.extract(r"^(\d+)")[0].astype(int) <= 12]
