@@ -10,6 +10,7 @@ import json
 import os
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,6 +31,7 @@ _FUNCTIONS = {name: getattr(jax.nn, name) for name in _NN.split()} | {
 }
 # Where our other classes are defined. They are slow to import, so only a file that needs them does.
 _HOMES = ("jaxdrop.estimators", "jaxdrop.data.tables")
+_DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, RuntimeError
 
 
 class Storable:
@@ -61,7 +63,7 @@ def load(path: str | os.PathLike) -> Any:
             raise ValueError(
                 f"{path} holds a {error}, which must be defined before loading"
             ) from None
-        except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
+        except _DAMAGE as error:
             raise ValueError(f"{path} is not a jaxdrop file, or is truncated or damaged") from error
     raise ValueError(
         f"{path} has format version {manifest['version']}, and this jaxdrop reads up to "
@@ -73,6 +75,8 @@ def load(path: str | os.PathLike) -> Any:
 def replacing(path: str | os.PathLike) -> Iterator[BinaryIO]:
     """A file to write, which takes the place of `path` only once it is whole and on the disk."""
     path = Path(path).resolve()
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file, so it cannot be replaced")
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with open(partial, "xb") as file:
@@ -101,7 +105,9 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         }
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         name, array = str(len(arrays)), np.asarray(value)
-        foreign = array.dtype.kind == "V"  # NumPy cannot store bfloat16 and its like
+        foreign = (
+            array.dtype.kind == "V" and not array.dtype.names
+        )  # NumPy cannot store bfloat16 and its like
         arrays[name] = array.view(f"u{array.itemsize}") if foreign else array
         kind = (
             "jax"

@@ -133,3 +133,49 @@ def test_what_is_unclear_is_named_with_the_option_that_settles_it(write, content
         read_table(write(content), "Kind", form=None)
     if form is not None:
         assert len(read_table(write(content), "Kind", form).rows.x) == 15
+
+
+def test_decimal_commas_without_a_header_and_under_a_title(write):
+    content = "My flowers\n" + "".join(f"5,{i};3,{i};{'ab'[i % 2]};\n" for i in range(9))
+    schema, (x, _), _ = read_table(write(content), "last")
+    assert (schema.classes, x[1].tolist(), len(x)) == (("a", "b"), [5.1, 3.1], 9)
+    assert read_features(write("1,5;;;\n"), schema).tolist() == [[1.5, 3.4]]
+
+
+def test_a_value_is_not_taken_for_the_header(write):
+    content = "n,place,y\n" + "".join(
+        f"{i % 5},{['first', 'last'][i % 2]},{i}.5\n" for i in range(12)
+    )
+    assert read_table(write(content), "last").rows.y.tolist() == [i + 0.5 for i in range(12)]
+    with pytest.raises(ValueError, match="no column is 'red'"):
+        read_table(write(text()), "red")
+
+
+def test_labels_keep_their_spelling_and_codes_match_in_any(write):
+    content = "code,y\n" + "1,007\n2,01\n" * 3
+    schema = read_table(write(content), "y", categorical=["code"]).schema
+    assert schema.classes == ("01", "007")
+    assert read_features(write('code\n1.0\n""\n02\n'), schema).tolist() == [[1, 0], [0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "message"),
+    [
+        ("a;y\n0,25;p\n0,5;q\n", "a\n1.125\n", "--decimal"),
+        ("a,y\n0.25,p\n0.5,q\n", "a;b\n1,125;2\n", "--decimal"),
+        ("a,y\n2024-01-02,p\n2024-02-03,q\n", "a\n1/2/2024\n", "--dates"),
+        ("1.5,2.5,p\n2.5,1.5,q\n", "1.5x,2.5\n1.5,2.5\n", "--header or --no-header"),
+        ("a,b,y\n1,u,p\n2,v,q\n", 'b,a\n"u,1\nv,2\nv",3\n', "stray quote"),
+        ("a,y\n5%,p\n7%,q\n", "a\n5%\n0.07\n", "% in only some cells"),
+    ],
+    ids=range(6),
+)
+def test_a_new_file_is_never_guessed_at(write, trained, new, message):
+    schema = read_table(write(trained), "last" if trained[0] == "1" else "y").schema
+    with pytest.raises(ValueError, match=message):
+        read_features(write(new), schema)
+
+
+def test_a_stray_word_does_not_turn_a_numeric_target_into_classes(write):
+    with pytest.raises(ValueError, match="row 9 has 'unknown'"):
+        read_table(write("a,y\n" + "1,0.5\n2,1.5\n" * 4 + "3,unknown\n"), "y")

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from jaxdrop.estimators import DropoutClassifier, DropoutRegressor  # slow to import
+    from jaxdrop.estimators.base import MIN_ROWS
 
     tables.check_output(options.out, options.table)
     tables.check_seed(options.seed)
@@ -38,6 +39,8 @@ def run(options: argparse.Namespace) -> None:
             if schema.classes
             else _regressed(model, train, test)
         )
+        if len(train.x) < MIN_ROWS:
+            lines.append(f"with fewer than {MIN_ROWS} rows, that model was not tuned or calibrated")
         print(*(f"   {line}" for line in lines), sep="\n", flush=True)
     model = kind(random_state=options.seed).fit(*rows)
     jd.save(options.out, {"schema": schema, "estimator": model})

@@ -37,6 +37,7 @@ def add_target_arguments(parser: argparse.ArgumentParser, required: bool) -> Non
         metavar="COLUMN",
         help="read it as categories; repeatable",
     )
+    add("--keep", action="append", default=[], metavar="COLUMN", help="use it anyway; repeatable")
     add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
 
 
@@ -49,7 +50,7 @@ def file_format(options: argparse.Namespace) -> Any:
 def read_and_describe(options: argparse.Namespace) -> Any:
     from jaxdrop.data.tables import read_table
 
-    choices = {"task": options.task, "categorical": options.categorical, "drop": options.drop}
+    choices = {name: getattr(options, name) for name in ("task", "categorical", "drop", "keep")}
     table = read_table(options.table, options.target, file_format(options), **choices)
     print(f"{options.table.name}: {len(table.rows.x):,} rows")
     if left := table.without_target:
@@ -72,5 +73,5 @@ def check_output(out: Path, *inputs: Path) -> None:
     for source in inputs:
         if out.exists() and out.samefile(source):
             raise ValueError(f"--out would overwrite the input {source}")
-    if out.is_dir() or not out.parent.is_dir():
+    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
         raise ValueError(f"--out must be a file in a folder that exists, got {out}")

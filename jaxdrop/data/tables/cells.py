@@ -2,7 +2,7 @@
 
 import csv
 import io
-import itertools
+import logging
 import re
 import tempfile
 import unicodedata
@@ -14,7 +14,10 @@ import duckdb
 import pandas as pd
 
 _TITLE_LINES = 50  # the header must come within so many
+_SEPARATORS = "\t;,|"
 _ALIGNED = r"(?!\d{1,3}( \d{3})+$)[-+\d.eE?]+(\s+[-+\d.eE?]+){2,}"  # several numbers in one cell
+
+log = logging.getLogger("jaxdrop")
 
 
 class Format(NamedTuple):
@@ -34,76 +37,132 @@ def fold(text: str) -> str:
     return " ".join(words).casefold().removesuffix(".") or text
 
 
-def read_cells(path: Path, form: Format, names: Collection[str] = ()) -> tuple[pd.DataFrame, bool]:
-    """The rows that are not empty, and whether the first of them is known to be the header.
+def read_cells(path: Path, form: Format, names: Collection[str]) -> tuple[pd.DataFrame, Format]:
+    """The rows that are not empty, and `form` with what the file has settled.
 
-    The header is the row that has most of `names`, and what stands above it is a title. Rows are
-    indexed by their place below the title, from 1.
+    The header is the row that has most of `names`, and what stands above it is a title.
     """
-    with open(path, "rb") as file:
-        if file.read(4) == b"PAR1":
-            return _read_parquet(path), True
+    content = path.read_bytes()
+    if content.startswith(b"PAR1") and b"\0" in content:
+        return _read_parquet(content, path), form._replace(
+            header=True, decimal=form.decimal or "point"
+        )
     try:
-        text = path.read_text(form.encoding).removeprefix("\ufeff")
+        lines = re.split(r"\r\n?|\n", content.decode(form.encoding).removeprefix("\ufeff"))
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path} is not {form.encoding} text ({error}); save it as CSV, or name its encoding, "
             "as in --encoding cp1252 or --encoding utf-16"
         ) from None
-    lines = text.split("\n")
-    if not text.strip():
+    filled = [index for index, line in enumerate(lines) if _is_filled(line)]
+    if not filled:
         raise ValueError(f"{path} is empty")
+    lines = lines[filled[0] : filled[-1] + 1]
 
-    wanted, failure = {fold(name) for name in names}, None
-    mentions = [sum(name in fold(line) for name in wanted) for line in lines[:_TITLE_LINES]]
-    for start in sorted(range(len(mentions)), key=lambda line: -mentions[line])[:5]:
+    start, cells = _find_header(path, lines, form, {fold(name) for name in names})
+    if cells is None:
+        start = _title_length(lines)
+        cells = _parse(path, lines[start:], form)
+    else:
+        form = form._replace(header=True)
+    if start:
+        log.warning(f"Skipped a title: {lines[0][:60]!r}")
+    if empty := sum(bool(line.strip()) and not _is_filled(line) for line in lines[start:]):
+        log.warning(f"Skipped {empty:,} rows between others in which every cell is empty")
+    return cells, form
+
+
+def _is_filled(line: str) -> bool:
+    return bool(line.strip(f" {_SEPARATORS}"))
+
+
+def _count_cells(line: str) -> int:
+    """Roughly how many cells of a line are filled, before the dialect is known."""
+    return sum(bool(cell.strip()) for cell in re.split(f"[{_SEPARATORS}]|  ", line))
+
+
+def _find_header(
+    path: Path, lines: list[str], form: Format, wanted: set[str]
+) -> tuple[int, pd.DataFrame | None]:
+    top = lines[:_TITLE_LINES]
+    mentions = {
+        i: n for i, line in enumerate(top) if (n := sum(name in fold(line) for name in wanted))
+    }
+    failures = []
+    for start in sorted(mentions, key=lambda i: (-mentions[i], -min(_count_cells(top[i]), 3)))[:5]:
         try:
-            cells = _parse(path, lines[start:], form) if mentions[start] else None
+            cells = _parse(path, lines[start:], form, whole=fold(top[start]) in wanted)
         except ValueError as error:  # a title that mentions a name does not fit the rows below
-            failure = error
+            failures.append(error)
             continue
-        first = [] if cells is None else [fold(cell) for cell in cells.iloc[0] if cell]
-        if wanted.intersection(first) and len(first) >= min(2, cells.shape[1]):  # type: ignore[union-attr]
-            return cells, True
-    if failure is not None:
-        raise failure
-    return _parse(path, lines, form), False
+        first = cells.iloc[0]
+        named = [place for place, cell in first.items() if fold(cell) in wanted]
+        # A name stands once in its column, and a row of mostly numbers further down is data.
+        is_value = any((cells[place].iloc[1:] == first[place]).any() for place in named)
+        is_data = start > 0 and first.str.fullmatch(r"[-+\d.,]+").mean() >= 0.5
+        if named and (first != "").sum() >= min(2, len(first)) and not (is_value or is_data):
+            return start, cells
+    if failures:
+        raise failures[0]
+    return 0, None
 
 
-def _parse(path: Path, lines: list[str], form: Format) -> pd.DataFrame:
-    text = "\n".join(
-        itertools.dropwhile(_is_blank, ("" if _is_blank(line) else line for line in lines))
-    )
-    separator = {"tab": "\t"}.get(form.separator or "", form.separator)
+def _title_length(lines: list[str]) -> int:
+    """With no name to go by, a title is lone words above rows of several cells."""
+    if _count_cells(lines[-1]) < 3:
+        return 0
+    lone = (_count_cells(line) <= 1 and not re.match(r"\s*[-+.\d]", line) for line in lines)
+    return next(index for index, is_lone in enumerate(lone) if not is_lone)
+
+
+def _parse(path: Path, lines: list[str], form: Format, whole: bool = False) -> pd.DataFrame:
+    """`whole` says that the first line is one name, even if it has spaces."""
+    lines = ["NA" if line == '""' else line if _is_filled(line) else "" for line in lines]
+    text = "\n".join(lines)
+    separator = "\t" if form.separator in ("tab", r"\t") else form.separator
     try:
         cells = _by_spaces(text) if separator == "space" else _by_separator(text, separator)
-        aligned = cells[0].str.strip().str.fullmatch(_ALIGNED).mean() > 0.5
-        if separator is None and (aligned or _has_fields(cells)):
+        if separator is None and not whole and _is_aligned(cells):
             cells = _by_spaces(text)
     except (duckdb.Error, pd.errors.ParserError) as error:
-        cause = _uneven_row(text, separator) or str(error).splitlines()[0]
+        cause = (separator != "space" and _uneven_row(text)) or str(error).splitlines()[0]
         raise ValueError(
             f"{path} is not one table ({cause}); mend it, or give --separator"
         ) from None
+    lines = [line for line in lines if line]
+    marks = max(_SEPARATORS, key=text.count)
+    if len(cells) < len(lines) and {line.count(marks) for line in lines} == {
+        max(cells.shape[1] - 1, 1)
+    }:
+        stray = next(line for line in lines if line.count('"') % 2)
+        raise ValueError(
+            f"{path} has a stray quote that would join rows, in {stray[:60]!r}; remove it"
+        )
     return _tidy(cells)
 
 
-def _uneven_row(text: str, separator: str | None) -> str | None:
+def _rows(text: str, separator: str) -> list[list[str]]:
+    try:
+        return [row for row in csv.reader(io.StringIO(text), delimiter=separator) if row]
+    except csv.Error:
+        return []
+
+
+def _uneven_row(text: str) -> str | None:
     """DuckDB does not say which row it stumbled on."""
-    rows = [
-        row for row in csv.reader(io.StringIO(text), delimiter=max(",;\t|", key=text.count)) if row
-    ]
-    for row in rows if separator != "space" else ():
-        if len(row) != len(rows[0]):
-            return f"it starts with {len(rows[0])} cells a row, but {row[:3]}... has {len(row)}"
-    return None
-
-
-def _is_blank(line: str) -> bool:
-    return not line.strip(" \t,;|")
+    rows = _rows(text, max(_SEPARATORS, key=text.count))
+    odd = next((row for row in rows if len(row) != len(rows[0])), None)
+    if odd is None:
+        return None
+    return f"it starts with {len(rows[0])} cells a row, but {odd[:3]}... has {len(odd)}"
 
 
 def _by_separator(text: str, separator: str | None) -> pd.DataFrame:
+    # Where commas and another mark both fit every row, the commas are decimal ones.
+    top = "\n".join(text.split("\n", 200)[:200])
+    for mark in "\t;" if separator is None else "":
+        if len(widths := {len(row) for row in _rows(top, mark)}) == 1 and widths != {1}:
+            return _by_separator(text, mark)
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         copy = Path(folder) / "table.csv"
         copy.write_text(text, "utf-8", newline="\n")
@@ -118,22 +177,19 @@ def _by_separator(text: str, separator: str | None) -> pd.DataFrame:
         chosen = {} if separator is None else {"sep": separator}
         cells = database.read_csv(str(copy), **fixed, **chosen).df()  # type: ignore[arg-type]
     cells = cells.set_axis(range(cells.shape[1]), axis=1).fillna("").astype(str)
-    if (
-        cells.shape[1] == 1
-        and separator is None
-        and (found := re.search("[,;\t|]", cells.iat[0, 0]))
-    ):
-        return _by_separator(text, found[0])  # no separator fits every row: this says which fails
+    found = re.search(f"[{_SEPARATORS}]", cells.iat[0, 0])
+    if cells.shape[1] == 1 and separator is None and found:
+        return _by_separator(text, found[0])  # no separator fits every row, so this one will fail
     return cells
 
 
-def _has_fields(cells: pd.DataFrame) -> bool:
-    """Whether a lone column is really several, with spaces between them."""
-    return (
-        cells.shape[1] == 1
-        and len(set(cells[0].str.split().str.len()) - {0}) == 1
-        and " " in cells.iat[0, 0].strip()
-    )
+def _is_aligned(cells: pd.DataFrame) -> bool:
+    """Whether the first column is really several, with spaces between them."""
+    first = cells[0].head(1000).str.strip()
+    if first.str.fullmatch(_ALIGNED).mean() > 0.5:
+        return True
+    counts = set(first.str.split().str.len()) - {0}
+    return cells.shape[1] == 1 and len(counts) == 1 and counts != {1}
 
 
 def _by_spaces(text: str) -> pd.DataFrame:
@@ -145,22 +201,20 @@ def _by_spaces(text: str) -> pd.DataFrame:
     return cells
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(content: bytes, path: Path) -> pd.DataFrame:
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        link = Path(folder) / "table.parquet"  # DuckDB would take * or [ in a name as a pattern
-        link.symlink_to(path.resolve())
+        copy = Path(folder) / "table.parquet"  # DuckDB would take * or [ in a name as a pattern
+        copy.write_bytes(content)
         try:
-            body = database.read_parquet(str(link)).project("COLUMNS(*)::VARCHAR").df()
+            body = database.read_parquet(str(copy)).project("COLUMNS(*)::VARCHAR").df()
         except duckdb.Error as error:
             raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
-    cells = pd.DataFrame([body.columns.tolist(), *body.fillna("NA").to_numpy()], dtype=str)
-    return _tidy(cells)
+    return _tidy(pd.DataFrame([body.columns.tolist(), *body.fillna("NA").to_numpy()], dtype=str))
 
 
 def _tidy(cells: pd.DataFrame) -> pd.DataFrame:
     cells = cells.apply(lambda column: column.str.strip())
     cells = cells[(cells != "").any(axis=1)]
-    filled = (cells != "").any().to_numpy().nonzero()[0]
-    if not len(filled):
+    if cells.empty:
         raise ValueError("the table has no cells with anything in them")
-    return cells.iloc[:, : filled[-1] + 1].set_axis(range(1, len(cells) + 1))
+    return cells

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxdrop.data.tables import values
-from jaxdrop.data.tables.cells import Format, fold
+from jaxdrop.data.tables.cells import Format, fold, log
 
 MAX_LEVELS = 100  # rarer categories are treated as unseen ones are
 _PERIODS = {"date": (365.25, 7, 1), "time": (24,)}
@@ -15,13 +15,31 @@ _PERIODS = {"date": (365.25, 7, 1), "time": (24,)}
 
 class Column(NamedTuple):
     name: str
-    kind: str  # "number", "date", "time", "category" or "unused"
+    kind: str  # "number", "date", "time", "category", "target" or "unused"
     note: str = ""
-    style: str = ""  # the decimal mark or the order of dates
+    style: str = ""  # the decimal mark or the order of dates, if the file showed it
     unit: str = ""
     levels: tuple[str, ...] = ()
     fill: float | None = None  # stands for a missing cell
     flag_missing: bool = False
+
+
+def is_missing(cells: pd.Series, form: Format) -> pd.Series:
+    codes = values.MISSING | {code.strip().casefold() for code in form.missing}
+    signs = {"-"} if (cells == "+").any() else set()  # beside a plus, a minus is a value
+    return cells.str.casefold().isin(codes - signs)
+
+
+def levels_of(cells: pd.Series) -> pd.Series:
+    """Each cell's category. Programs write the code 1 as 1, 01 and 1.0."""
+    return cells.map({cell: re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(cell)) for cell in set(cells)})
+
+
+def mostly_values(cells: pd.Series, parsed: pd.Series) -> bool:
+    """A few odd spellings among values are typing errors or codes; many make the column text."""
+    odd = cells[parsed.index[parsed.isna()]]
+    few = odd.nunique() <= 10 or len(odd) <= 0.1 * len(cells)
+    return few and (len(odd) < len(cells) / 2 or parsed.nunique() > 10)
 
 
 class Reader:
@@ -29,9 +47,10 @@ class Reader:
 
     def __init__(self, cells: pd.DataFrame, form: Format) -> None:
         self.cells, self.form = cells, form
-        gaps = values.MISSING | set(map(fold, form.missing))
-        self.present = {name: each[~each.str.casefold().isin(gaps)] for name, each in cells.items()}
+        self.present = {name: each[~is_missing(each, form)] for name, each in cells.items()}
         self.evidence = set().union(*map(values.decimal_evidence, self.present.values()))
+        codes = pd.Series(form.missing, dtype=str)  # -200 is -200,0 too
+        self.codes = values.numbers(codes, "point").fillna(values.numbers(codes, "comma")).dropna()
 
     def parse(self, column: Column) -> tuple[Column, pd.Series]:
         """The column with this file's style, and its present cells as numbers."""
@@ -39,17 +58,15 @@ class Reader:
         if column.kind == "time":
             return column, values.hours(cells)
         if column.kind == "date":
-            order = form.dates or values.choose_order(column.name, cells, column.style or None)
+            order = form.dates or values.choose_order(column.name, cells, column.style)
             return column._replace(style=order), values.days(cells, order)
-        bare = cells.str.removesuffix(column.unit).str.rstrip() if column.unit else cells
+        if column.unit:
+            cells = cells.str.removesuffix(column.unit).str.rstrip()
         decimal = form.decimal or values.choose_decimal(
-            column.name, bare, self.evidence, column.style or None
+            column.name, cells, self.evidence, column.style
         )
-        parsed = values.numbers(cells, decimal, column.unit)
-        codes = values.numbers(
-            pd.Series(form.missing, dtype=str), decimal
-        ).dropna()  # -200 is -200,0
-        return column._replace(style=decimal), parsed[~parsed.isin(codes)]
+        parsed = values.numbers(cells, decimal or "point")
+        return column._replace(style=decimal), parsed[~parsed.isin(self.codes)]
 
     def strict(self, column: Column) -> tuple[Column, pd.Series]:
         """As `parse`, but a cell that is no such value is an error, and every row is there."""
@@ -61,39 +78,34 @@ class Reader:
                 f"column {column.name!r} holds {column.kind}s, but row {row} has {cell!r}; "
                 f"mend it, give --missing={cell!r}, or fit with --categorical {column.name!r}"
             )
+        values.check_one_scale(column.name, self.present[column.name])
         return column, parsed.reindex(self.cells.index)
 
-    def infer(self, name: str, categorical: bool = False) -> Column:
+    def infer(self, name: str, categorical: bool = False, keep: bool = False) -> Column:
         cells = self.present[name]
         if cells.empty:
             return Column(name, "unused", "it is empty")
-        note = ""
         for kind in () if categorical else ("number", "time", "date"):
-            column, parsed = self.parse(
-                Column(name, kind, unit=values.common_unit(cells) if kind == "number" else "")
-            )
-            odd = cells[parsed.index[parsed.isna()]]
-            # A few odd spellings among values are typing errors or codes; many make it text.
-            few = odd.nunique() <= 10 or len(odd) <= 0.1 * len(cells)
-            if few and (len(odd) < len(cells) / 2 or parsed.nunique() > 10):
-                return self._measured(*self.strict(column))
-            if len(odd) < len(cells) and kind == "number":
-                note = f"; numbers are mixed with text such as {odd.iloc[0]!r}"
-        counts = cells.map(fold).value_counts()
-        levels = sorted(counts.index, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
-        if len(counts) > max(10, len(cells) / 2) and not categorical:
-            return Column(name, "unused", f"it is text with {len(counts):,} different values{note}")
+            unit = values.common_unit(cells) if kind == "number" else ""
+            column, parsed = self.parse(Column(name, kind, unit=unit))
+            if mostly_values(cells, parsed):
+                return self._measured(*self.strict(column), keep)
+        counts = levels_of(cells).value_counts()
+        if len(counts) > max(10, len(cells) / 2) and not (categorical or keep):
+            return Column(name, "unused", f"it is text with {len(counts):,} different values")
         if len(counts) == 1 and len(cells) == len(self.cells):
             return Column(name, "unused", "it is the same in every row")
-        kept = f" (the commonest of {len(counts):,})" if len(counts) > MAX_LEVELS else ""
-        return Column(
-            name,
-            "category",
-            f"{len(levels)} levels{kept}{note}{self._gaps(len(cells))}",
-            levels=tuple(sorted(levels)),
-        )
+        levels = sorted(counts.index, key=lambda level: (-counts[level], level))[:MAX_LEVELS]
+        notes = [
+            f"{len(levels)} levels" + f" of {len(counts):,}" * (len(counts) > MAX_LEVELS),
+            *self._gaps(len(cells)),
+        ]
+        numeric = cells[cells.str.match(r"[-+]?\d")]
+        if len(numeric) and not categorical:
+            notes.append(f"cells such as {numeric.iloc[0]!r} are read as text, not as numbers")
+        return Column(name, "category", ", ".join(notes), levels=tuple(sorted(levels)))
 
-    def _measured(self, column: Column, parsed: pd.Series) -> Column:
+    def _measured(self, column: Column, parsed: pd.Series, keep: bool) -> Column:
         known = parsed.dropna()
         if known.nunique() <= 1 and len(known) in (0, len(parsed)):
             return column._replace(kind="unused", note="it is the same in every row")
@@ -101,29 +113,39 @@ class Reader:
         named = re.search(
             r"(?i:(^|[\W_])id$)|[a-z]I[dD]$", column.name
         ) and known.nunique() > 0.9 * len(known)
-        if column.kind == "number" and (counted or named):
-            return column._replace(kind="unused", note="it numbers the rows")
-        note = self._gaps(len(known)).removeprefix(", ")
+        if column.kind == "number" and (counted or named) and not keep:
+            return column._replace(kind="unused", note="it numbers the rows; --keep overrules that")
+        notes = self._gaps(len(known))
+        if column.kind == "number":
+            lowest, others = known.min(), known[known > known.min()]
+            if (
+                len(known) - len(others) >= 5
+                and lowest < 0
+                and others.min() - lowest > others.std()
+            ):
+                notes.append(f"if {lowest:g} means missing, give --missing {lowest:g}")
+            if self.present[column.name].str.match(r"0\d").any():
+                notes.append("leading zeros: if these are codes, give --categorical")
         return column._replace(
-            note=note, fill=float(known.median()), flag_missing=len(known) < len(parsed)
+            note=", ".join(notes), fill=float(known.median()), flag_missing=len(known) < len(parsed)
         )
 
-    def _gaps(self, present: int) -> str:
-        return f", {len(self.cells) - present:,} missing" if present < len(self.cells) else ""
+    def _gaps(self, present: int) -> list[str]:
+        return [f"{len(self.cells) - present:,} missing"] if present < len(self.cells) else []
 
     def encode(self, column: Column) -> np.ndarray:
         """The column's features. A missing or unseen category has none of its levels."""
         if column.kind == "category":
-            cells = self.present[column.name].map(fold).reindex(self.cells.index)
-            return pd.Index(column.levels).get_indexer(cells)[:, None] == np.arange(
-                len(column.levels)
-            )
+            levels = levels_of(self.present[column.name])
+            if len(unseen := levels[~levels.isin(column.levels)]):
+                log.warning(
+                    f"{column.name!r} has {len(unseen):,} unseen values, like {unseen.iloc[0]!r}"
+                )
+            places = pd.Index(column.levels).get_indexer(levels.reindex(self.cells.index))
+            return places[:, None] == np.arange(len(column.levels))
         parsed = self.strict(column)[1]
         filled = parsed.fillna(column.fill).to_numpy(float)
+        angles = [2 * np.pi * (filled / period % 1) for period in _PERIODS.get(column.kind, ())]
         # Rounded, or a wave that should be constant would become noise when it is scaled.
-        waves = [
-            f(2 * np.pi * (filled / period % 1)).round(9)
-            for period in _PERIODS.get(column.kind, ())
-            for f in (np.sin, np.cos)
-        ]
+        waves = [wave(angle).round(9) for angle in angles for wave in (np.sin, np.cos)]
         return np.column_stack([filled, *waves, *([parsed.isna()] if column.flag_missing else [])])

@@ -13,7 +13,7 @@ import pandas as pd
 from jaxdrop.data.datasets import Rows
 from jaxdrop.data.tables import values
 from jaxdrop.data.tables.cells import Format, fold, read_cells
-from jaxdrop.data.tables.columns import Column, Reader
+from jaxdrop.data.tables.columns import Column, Reader, is_missing, mostly_values
 
 MAX_CLASSES = 1000
 _FEW_INTEGERS = 10  # a target with no more is taken for classes
@@ -49,17 +49,22 @@ def read_table(
     task: str | None = None,
     categorical: Sequence[str] = (),
     drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
 ) -> Table:
     """Read a CSV, TSV or Parquet file to learn from. docs/tables.md has the rules.
 
     Columns are given by name, or by position: from 1, from -1 at the end, "first" or "last".
     """
     path, form, target = Path(path), form or Format(), str(target)
-    by_name = form.header or (form.header is None and not re.fullmatch(r"-?\d{1,3}", target))
-    cells, has_header = read_cells(path, form, [target] if by_name else [])
-    cells, has_header = _named(cells, has_header or _starts_with_header(cells, form))
+    by_place = re.fullmatch(r"-?\d{1,3}|first|last", target) and not form.header
+    cells, form = read_cells(path, form, [] if by_place or form.header is False else [target])
+    has_header = _starts_with_header(cells, form)
+    cells = _named(cells, has_header)
+    _check_distinct(list(cells))
     name = _find(cells, target)
-    categories, dropped = ({_find(cells, each) for each in names} for names in (categorical, drop))
+    categories, dropped, kept = (
+        {_find(cells, each) for each in names} for names in (categorical, drop, keep)
+    )
 
     y, classes, note = _targets(
         Reader(cells, form), name, "classification" if name in categories else task
@@ -72,7 +77,7 @@ def read_table(
         return (
             Column(each, "unused", "--drop")
             if each in dropped
-            else reader.infer(each, each in categories)
+            else reader.infer(each, each in categories, each in kept)
         )
 
     schema = Schema(tuple(map(describe, cells)), name, classes, has_header, tuple(form.missing))
@@ -90,28 +95,31 @@ def read_features(
     path, form = Path(path), form or Format()
     form = form._replace(missing=(*form.missing, *schema.missing))
     needed = [column.name for column in schema.features]
-    cells, has_header = read_cells(path, form, needed if schema.has_header else [])
-    if schema.has_header and form.header is not False:
-        cells = _named(cells, True)[0]
-        found = {fold(name): name for name in cells}
-        if absent := [name for name in needed if fold(name) not in found]:
-            raise ValueError(
-                f"{path} lacks columns that the model needs: {', '.join(map(repr, absent))}"
-            )
-        cells = cells[[found[fold(name)] for name in needed]].set_axis(needed, axis=1)
-    else:
+    cells, form = read_cells(path, form, [] if form.header is False else needed)
+    if form.header is None:
         numeric = any(column.kind == "number" for column in schema.features)
-        cells = _named(
-            cells, has_header or bool(form.header) or (numeric and _starts_with_header(cells, form))
-        )[0]
+        form = form._replace(
+            header=schema.has_header or (numeric and _starts_with_header(cells, form))
+        )
+    cells = _named(cells, bool(form.header))
+    found = {fold(name): name for name in cells}
+    absent = [name for name in needed if fold(name) not in found]
+    if form.header and not absent:
+        _check_distinct([name for name in cells if fold(name) in map(fold, needed)])
+        cells = cells[[found[fold(name)] for name in needed]].set_axis(needed, axis=1)
+    elif form.header and schema.has_header:
+        raise ValueError(
+            f"{path} lacks columns that the model needs: {', '.join(map(repr, absent))}"
+        )
+    else:
         names = [column.name for column in schema.columns]
-        if cells.shape[1] == len(names) - 1:
-            names.remove(schema.target)
-        if cells.shape[1] != len(names):
+        if cells.shape[1] not in (len(names), len(names) - 1):
             raise ValueError(
                 f"{path} has {cells.shape[1]} columns; the model needs {len(names)}, "
                 "or one fewer without the target"
             )
+        if cells.shape[1] < len(names):
+            names.remove(schema.target)
         cells = cells.set_axis(names, axis=1)
     return _features(Reader(cells, form), schema)
 
@@ -123,40 +131,39 @@ def _features(reader: Reader, schema: Schema) -> np.ndarray:
 
 
 def _starts_with_header(cells: pd.DataFrame, form: Format) -> bool:
-    """It does if a column of numbers starts with a word."""
+    """It does if the columns of numbers start with words."""
     if form.header is not None:
         return form.header
     top = cells.head(200)
     number = top.apply(
-        lambda column: (
-            values.numbers(column, "point").notna() | values.numbers(column, "comma").notna()
-        )
+        lambda each: values.numbers(each, "point").fillna(values.numbers(each, "comma")).notna()
     )
-    gap = top.apply(
-        lambda column: column.str.casefold().isin(values.MISSING | set(map(fold, form.missing)))
+    gap = top.apply(is_missing, form=form)
+    numeric = number.any() & ((number | gap).iloc[min(1, len(top) - 1) :].mean() > 0.9)
+    words = ~number.iloc[0][numeric & ~gap.iloc[0]]
+    first = top.iloc[0].tolist()
+    counting = len(first) > 2 and first in (
+        [str(i + start) for i in range(len(first))] for start in (0, 1)
     )
-    numeric = (number.iloc[1:] | gap.iloc[1:]).mean() > 0.9 if len(top) > 1 else number.iloc[0]
-    numeric &= number.any()
-    counting = top.iloc[0].tolist() in (
-        [str(i + start) for i in range(top.shape[1])] for start in (0, 1)
-    )
-    if not numeric.any() or (counting and top.shape[1] > 2):
+    if not numeric.any() or counting or 0 < words.mean() <= 0.5:
         raise ValueError(
-            f"the first row, {top.iloc[0].tolist()[:6]}, may be names or data; "
-            "give --header or --no-header"
+            f"the first row, {first[:6]}, may be names or data; give --header or --no-header"
         )
-    return bool((numeric & ~number.iloc[0] & ~gap.iloc[0]).any())
+    return bool(words.any())
 
 
-def _named(cells: pd.DataFrame, has_header: bool) -> tuple[pd.DataFrame, bool]:
+def _named(cells: pd.DataFrame, has_header: bool) -> pd.DataFrame:
     given = cells.iloc[0] if has_header else [""] * cells.shape[1]
     names = [name or f"column {place}" for place, name in enumerate(given, start=1)]
-    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
-        raise ValueError(f"two columns are called {twice[0]!r}; rename one")
     body = cells.iloc[int(has_header) :].set_axis(names, axis=1)
     if body.empty:
         raise ValueError("the table has a header but no rows")
-    return body.set_axis(range(1, len(body) + 1)), has_header
+    return body.set_axis(range(1, len(body) + 1))
+
+
+def _check_distinct(names: list[str]) -> None:
+    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
+        raise ValueError(f"two columns are called {twice[0]!r}; rename one")
 
 
 def _find(cells: pd.DataFrame, wanted: str) -> str:
@@ -164,6 +171,8 @@ def _find(cells: pd.DataFrame, wanted: str) -> str:
     for name in names:
         if fold(name) == fold(wanted):
             return name
+    while len(names) > 1 and (cells[names[-1]] == "").all():  # separators at the ends of the lines
+        names.pop()
     place = {"first": "1", "last": "-1"}.get(fold(wanted), wanted)
     if re.fullmatch(r"-?\d+", place) and 0 < abs(int(place)) <= len(names):
         return names[int(place) - (int(place) > 0)]
@@ -178,25 +187,27 @@ def _targets(reader: Reader, name: str, task: str | None) -> tuple[pd.Series, tu
     if cells.empty:
         raise ValueError(f"the target {name!r} is empty")
     column = Column(name, "number", unit=values.common_unit(cells))
-    parsed = reader.parse(column)[1]
-    numeric = parsed.notna().all() or (task is None and parsed.nunique() > _FEW_INTEGERS)
-    note = ""
-    if numeric or task == "regression":
+    parsed, note = reader.parse(column)[1], ""
+    if (
+        parsed.notna().all()
+        or task == "regression"
+        or (task is None and mostly_values(cells, parsed))
+    ):
         y = reader.strict(column)[1]
-        few = y.nunique() <= _FEW_INTEGERS and (y.dropna() % 1 == 0).all()
+        keys = y.dropna()
+        few = keys.nunique() <= _FEW_INTEGERS and (keys % 1 == 0).all()
         if task == "regression" or (task is None and not few):
             return y, (), "regression"
-        if task is None and y.nunique() > 2:
-            note = f"; it has {y.nunique()} whole numbers, so --task regression may suit too"
-        codes, levels = pd.factorize(y.dropna(), sort=True)
-        known, classes = y.dropna().index, tuple(f"{level:.15g}{column.unit}" for level in levels)
+        if task is None and keys.nunique() > 2:
+            note = "; they are whole numbers, so --task regression may suit too"
     else:
-        codes, levels = pd.factorize(cells.map(fold), sort=True)
-        known, classes = cells.index, tuple(cells.groupby(codes).agg(lambda same: same.mode()[0]))
-    if not 2 <= len(classes) <= min(MAX_CLASSES, max(10, len(known) / 2)):
+        keys = cells.map(fold)
+    codes = pd.factorize(keys, sort=True)[0]
+    classes = tuple(cells[keys.index].groupby(codes).agg(lambda same: same.mode()[0]))
+    if not 2 <= len(classes) <= min(MAX_CLASSES, max(10, len(keys) / 2)):
         raise ValueError(
-            f"the target {name!r} has {len(classes):,} different values in {len(known):,} rows; "
+            f"the target {name!r} has {len(classes):,} different values in {len(keys):,} rows; "
             f"classes must number from 2 to {MAX_CLASSES:,}, and at most half the rows"
         )
-    y = pd.Series(codes, known).reindex(reader.cells.index)
+    y = pd.Series(codes, keys.index).reindex(reader.cells.index)
     return y, classes, f"classification, {len(classes)} classes{note}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -34,11 +33,11 @@ def _bare(cells: pd.Series) -> pd.Series:
     return cells.str.replace(_AFFIXES, lambda match: match[1] or "", regex=True)
 
 
-def numbers(cells: pd.Series, decimal: str, unit: str = "") -> pd.Series:
+def numbers(cells: pd.Series, decimal: str) -> pd.Series:
     if _only(cells, r"-+\d.eE" if decimal == "point" else r"-+\d"):
         with contextlib.suppress(ValueError):  # the usual column needs no pattern matching
             return cells.astype(float).where(np.isfinite)
-    cells = _bare(cells.str.removesuffix(unit).str.rstrip() if unit else cells)
+    cells = _bare(cells)
     valid = cells.where(cells.str.fullmatch(_NUMBER[decimal]))
     digits = valid.str.replace("[, ']" if decimal == "point" else "[. ']", "", regex=True)
     values = digits.str.replace(",", ".").astype(float)
@@ -66,31 +65,39 @@ def decimal_evidence(cells: pd.Series) -> set[str]:
     }
 
 
-def choose_decimal(
-    name: str, cells: pd.Series, elsewhere: Iterable[str], usual: str | None = None
-) -> str:
-    """This column's own evidence, or else the rest of the file's, or else what is `usual`."""
-    own, others = decimal_evidence(cells), set(elsewhere)
+def choose_decimal(name: str, cells: pd.Series, elsewhere: set[str], usual: str) -> str:
+    """By this column, or else the rest of the file, or else what is `usual`. "" if it has none."""
+    own, cells = decimal_evidence(cells), cells.drop_duplicates()
     if len(own) == 1:
         return own.pop()
     if own:
         raise ValueError(
             f"column {name!r} has both decimal points and decimal commas; make them alike"
         )
-    cells = cells.drop_duplicates()
     two_ways = cells[_bare(cells).str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")]
-    if two_ways.empty or ("comma" not in others and usual != "comma" and "." in two_ways.iloc[0]):
-        return "point"
-    if numbers(cells, "point").isna().mean() > 0.5:  # it is text
-        return "point"
-    if "," in two_ways.iloc[0] and len(others) == 1:
-        return others.pop()
-    if usual is not None:
-        return usual
+    if two_ways.empty or numbers(cells, "point").isna().mean() > 0.5:
+        return ""
+    as_decimal = "point" if "." in two_ways.iloc[0] else "comma"
+    if elsewhere == {as_decimal} or (elsewhere == {"point"} and usual != "comma"):
+        return next(iter(elsewhere))
+    if not elsewhere and (
+        usual == as_decimal
+        or (as_decimal == "point" and not usual and not cells.str.fullmatch(r"\d{3}").any())
+    ):
+        return as_decimal
     raise ValueError(
         f"column {name!r} has {two_ways.iloc[0]!r} in row {two_ways.index[0]}, which may be about "
         "one or about a thousand; give --decimal point or --decimal comma"
     )
+
+
+def check_one_scale(name: str, cells: pd.Series) -> None:
+    """5% beside 0.07, or dollars beside euros, cannot be put on one scale."""
+    signs = set(re.findall("[$€£¥%]", "".join(cells.tolist())))
+    if len(signs) > 1 or (signs == {"%"} and not cells.str.contains(r"%|^0$").all()):
+        raise ValueError(
+            f"column {name!r} has {' and '.join(sorted(signs))} in only some cells; make them alike"
+        )
 
 
 def hours(cells: pd.Series) -> pd.Series:
@@ -110,19 +117,22 @@ def days(cells: pd.Series, order: str) -> pd.Series:
     american = american[american.str.extract(r"^(\d+)")[0].astype(int) <= 12]
     readable = pd.concat([american, distinct[distinct.str.fullmatch(_PLAIN_DATE)]])
     stamps = pd.to_datetime(readable, format="mixed", errors="coerce", utc=True)
-    found = (stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds() / 86_400
+    stamps = stamps.where(stamps.dt.year >= 1000)  # Jan-24 has no day, and would be the year 1
+    found = (
+        stamps.dt.tz_localize(None).to_numpy("datetime64[s]") - np.datetime64(0, "s")
+    ) / np.timedelta64(1, "D")
     return cells.map(dict(zip(distinct[readable.index], found, strict=True))).astype(float)
 
 
-def choose_order(name: str, cells: pd.Series, usual: str | None) -> str:
+def choose_order(name: str, cells: pd.Series, usual: str) -> str:
     """Whether day or month comes first: by the dates themselves, or else by what is `usual`."""
     dates = cells[cells.str.fullmatch(_NUMERIC_DATE)]
     parts = dates.str.extract(r"^(\d+)\D(\d+)").astype(int)
     if len(dates) <= len(cells) / 2 or (parts[0] == parts[1]).all():
-        return usual or "day-first"
+        return usual
     if (parts > 12).any(axis=None):
         return "day-first" if (parts[0] > 12).sum() >= (parts[1] > 12).sum() else "month-first"
-    if usual is None:
+    if not usual:
         example = dates[parts[0] != parts[1]]
         raise ValueError(
             f"column {name!r} has {example.iloc[0]!r} in row {example.index[0]}, and no date shows "
