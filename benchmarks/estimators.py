@@ -17,7 +17,7 @@ from timing import print_table, seconds
 import jaxdrop as jd
 from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
 
-FOLDS = KFold(4, shuffle=True, random_state=0)
+FOLDS = KFold(4, shuffle=True, random_state=1)
 
 
 def classify(x: Any, y: Any, test_x: Any, test_y: Any) -> list[float]:
@@ -46,7 +46,7 @@ def cross_validate(name: str, measure: Any, x: Any, y: Any) -> list[str]:
     errors = found.std(0, ddof=1) / len(found) ** 0.5
     return [
         name,
-        *(f"{mean:.3g} ± {error:.1g}" for mean, error in zip(found.mean(0), errors, strict=True)),
+        *(f"{mean:.3g} ± {error:.2g}" for mean, error in zip(found.mean(0), errors, strict=True)),
     ]
 
 

@@ -15,7 +15,7 @@ import tyro
 from matplotlib.figure import Figure
 
 Config = TypeVar("Config")
-Table = dict[str, dict[str, list[float]]]  # row, column, and a value for each seed
+Table = dict[str, dict[str, list[Any]]]  # row, column, and a value or None for each seed
 
 
 class Results:
@@ -29,7 +29,9 @@ class Results:
     def add(self, table: str, row: Any, values: Mapping[str, Any]) -> None:
         cells = self.tables.setdefault(table, {}).setdefault(str(row), {})
         for column, value in values.items():
-            cells.setdefault(column, []).extend(float(f"{v:.6g}") for v in np.ravel(value))
+            cells.setdefault(column, []).extend(
+                None if np.isnan(v) else float(f"{v:.6g}") for v in np.ravel(value)
+            )
 
     def once(self, name: str, compute: Callable[..., Any], *arguments: Any) -> Any:
         """`compute(*arguments)`, or what an interrupted run with the same config saved of it."""
@@ -89,6 +91,8 @@ def markdown(title: str, table: Table) -> str:
     def cell(values: list[float] | None) -> str:
         if values is None:
             return ""
+        if None in values:
+            return f"missed in {values.count(None)} of {len(values)} runs"
         mean, error = mean_and_error(values)
         if not error > 1e-9 * abs(mean):
             return f"{mean:,.0f}" if abs(mean) >= 1000 else f"{mean:.3g}"

@@ -149,6 +149,14 @@ def from_blocks(blocks: Blocks, members: Any) -> Ensemble:
     return dataclasses.replace(pooled, stderr=stderr, blocks=blocks)
 
 
+@jax.jit
+def join(ensembles: Sequence[Ensemble]) -> Ensemble:
+    """One ensemble of all the members of several sampled ones."""
+    summaries, sizes = zip(*(e.blocks for e in ensembles if e.blocks is not None), strict=True)
+    summary = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *summaries)
+    return from_blocks(Blocks(summary, jnp.concatenate(sizes)), sum(e.members for e in ensembles))
+
+
 def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Any) -> Array:
     """The jackknife's error of a mean, in closed form: the spread of the blocks' means."""
     spread = pool({"mean": means, "disagreement": jnp.zeros_like(means)}, sizes, axis=1)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxdrop.checks import check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
+from jaxdrop.ensemble.result import Ensemble, join
 from jaxdrop.ensemble.sampled import sample_ensemble
 from jaxdrop.estimators.padding import in_chunks, padded
 from jaxdrop.nets.heads import Head
@@ -26,15 +27,9 @@ from jaxdrop.uncertainty.calibration import conformal_threshold
 
 MIN_ROWS = 60  # with fewer, no rows are held out
 _MAX_HELD_OUT = 4000
-_SCARCE = 300  # held-out rows
+_FOLDS = 4
+_PLENTY = 4096  # with this many rows, one fold is enough
 _UNTUNED_UPDATES = 500
-
-
-class Trained(NamedTuple):
-    net: Net
-    params: Params
-    rate: float
-    share: float  # of the learning-rate schedule that it ran through
 
 
 class DropoutEstimator(BaseEstimator, Storable):
@@ -46,9 +41,9 @@ class DropoutEstimator(BaseEstimator, Storable):
             the estimator's `RATES`.
         activation: As in `mlp`.
         updates: The length of the learning-rate schedule; held-out rows say where on it to stop.
-            By default it grows with the data, from 2,000 to 20,000.
+            By default it grows with the data, from 1,500 to 20,000.
         learning_rate: Adam's, at the start of its cosine schedule.
-        members: How many sub-networks each prediction averages.
+        members: How many sub-networks of each net a prediction averages.
         conformal_fraction: The share of rows that is kept only for sets and intervals.
         random_state: Decides the held-out rows, the weights and the masks.
     """
@@ -65,7 +60,7 @@ class DropoutEstimator(BaseEstimator, Storable):
         activation: str = "relu",
         updates: int | None = None,
         learning_rate: float = 5e-3,
-        members: int = 128,
+        members: int = 64,
         conformal_fraction: float = 0.15,
         random_state: Any = 0,
     ) -> None:
@@ -78,8 +73,12 @@ class DropoutEstimator(BaseEstimator, Storable):
         self.conformal_fraction = conformal_fraction
         self.random_state = random_state
 
-    def _calibrate(self, trained: Trained, held_out: Rows) -> tuple[float, float]:
-        """A score to minimise, and the calibration that these rows call for."""
+    def _read(self, ensemble: Ensemble) -> Any:
+        """The arrays of an ensemble that `_calibrate` needs."""
+        raise NotImplementedError
+
+    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+        """A score to minimise, and the calibration that these held-out predictions call for."""
         raise NotImplementedError
 
     def _conformal_scores(self, rows: Rows) -> Any:
@@ -87,7 +86,7 @@ class DropoutEstimator(BaseEstimator, Storable):
 
     def _fit(self, x: np.ndarray, y: np.ndarray, outputs: int) -> None:
         rates = self._checked_rates()
-        self.seed_ = int(check_random_state(self.random_state).randint(2**31))
+        self.seed_ = int(check_random_state(self.random_state).randint(2**30))
         rest, conformal = Rows(x, y), None
         tuned = len(x) >= MIN_ROWS
         if tuned and (count := min(math.ceil(self.conformal_fraction * len(x)), _MAX_HELD_OUT)):
@@ -96,30 +95,43 @@ class DropoutEstimator(BaseEstimator, Storable):
         rest = self._scaled_rows(rest)
 
         if tuned:
-            trained, self.calibration_ = self._tune(rest, outputs, rates, len(x))
+            tried = [self._cross_validate(rest, outputs, rate, len(x)) for rate in rates]
+            _, self.calibration_, self.rate_, self.params_ = min(tried, key=lambda each: each[0])
         else:
-            trained, self.calibration_ = (
-                self._train(rest, outputs, rates[len(rates) // 2], len(x)),
-                1.0,
-            )
-        self.net_, self.params_, self.rate_, _ = trained
+            self.calibration_, self.rate_ = 1.0, rates[len(rates) // 2]
+            self.params_ = [self._train(rest, self._net(outputs, self.rate_), len(x), fold=0)]
+        self.net_ = self._net(outputs, self.rate_)
         self.conformal_scores_ = np.empty(0)
         if conformal is not None:
             self.conformal_scores_ = np.asarray(self._conformal_scores(conformal))
 
-    def _tune(
-        self, rows: Rows, outputs: int, rates: list[float], total: int
-    ) -> tuple[Trained, float]:
-        count = min(math.ceil(len(rows.x) / 5), _MAX_HELD_OUT)
-        fitting, held_out = split(self.seed_, rows, count)
-        tried = [self._train(fitting, outputs, rate, total, validation=held_out) for rate in rates]
-        found = [(*self._calibrate(each, held_out), each) for each in tried]
-        _, calibration, best = min(found, key=lambda each: each[0])
-        # A new net is not quite the one that was calibrated, so train one only if rows are scarce.
-        if count < _SCARCE:
-            best = self._train(rows, outputs, best.rate, total, share=best.share)
+    def _cross_validate(
+        self, rows: Rows, outputs: int, rate: float, total: int
+    ) -> tuple[float, float, float, list[Params]]:
+        """A score, a calibration, the rate and the nets, each stopped early on its own fold."""
+        net, order = (
+            self._net(outputs, rate),
+            np.random.default_rng(self.seed_).permutation(len(rows.x)),
+        )
+        folds = np.array_split(order, _FOLDS)
+        if total >= _PLENTY:
+            folds = [folds[0][:_MAX_HELD_OUT]]
+        nets, predicted = [], []
+        for fold, held in enumerate(folds):
+            nets.append(
+                self._train(rows.take(np.setdiff1d(order, held)), net, total, fold, rows.take(held))
+            )
+            predicted.append(self._ensemble(net, nets[-1:], rows.x[held], self._read))
+        y = rows.y[np.concatenate(folds)]
+        score, calibration = self._calibrate(
+            jax.tree.map(lambda *p: np.concatenate(p), *predicted), y
+        )
         # A few rows can call for an extreme correction, so trust them by their number.
-        return best, calibration ** (count / (count + 20))
+        return score, calibration ** (len(y) / (len(y) + 20)), rate, nets
+
+    def _net(self, outputs: int, rate: float) -> Net:
+        traced = jnp.float32(rate)
+        return mlp(self.hidden, outputs, rate=traced, activation=self.activation, head=self._head)
 
     def _checked_rates(self) -> list[float]:
         rates = np.atleast_1d(self.RATES if self.rate is None else self.rate).tolist()
@@ -144,27 +156,14 @@ class DropoutEstimator(BaseEstimator, Storable):
         return Rows(self._scaled(rows.x), rows.y)
 
     def _train(
-        self,
-        rows: Rows,
-        outputs: int,
-        rate: float,
-        total: int,
-        validation: Rows | None = None,
-        share: float = 1.0,
-    ) -> Trained:
+        self, rows: Rows, net: Net, total: int, fold: int, validation: Rows | None = None
+    ) -> Params:
         octave = total.bit_length()  # sizes that follow it, and not the count, suit every fold
         batch_size = 64 if octave <= 11 else 256
-        usual = _UNTUNED_UPDATES if total < MIN_ROWS else int(np.clip(2**octave // 2, 2000, 20_000))
+        usual = _UNTUNED_UPDATES if total < MIN_ROWS else int(np.clip(2**octave // 2, 1500, 20_000))
         data = padded(rows, batch_size)
         epochs = math.ceil((self.updates or usual) * batch_size / len(data.x))
-        net = mlp(
-            self.hidden,
-            outputs,
-            rate=jnp.float32(rate),
-            activation=self.activation,
-            head=self._head,
-        )
-        init_key, train_key, _ = self._keys()
+        init_key, train_key, _ = self._keys(fold)
         state, _ = train(
             train_key,
             net,
@@ -172,23 +171,27 @@ class DropoutEstimator(BaseEstimator, Storable):
             data,
             optimizer=_adam(self.learning_rate, epochs * len(data.x) // batch_size),
             loss=type(self)._loss,
-            epochs=max(round(share * epochs), 1),
+            epochs=epochs,
             batch_size=batch_size,
             validation=None if validation is None else padded(validation, 64),
             patience=None if validation is None else epochs,
             progress=False,
         )
-        return Trained(net, state.params, rate, int(state.epoch) / epochs)
+        return state.params
 
-    def _keys(self) -> Any:
-        return jax.random.split(jax.random.key(self.seed_), 3)
+    def _keys(self, fold: int) -> Any:
+        return jax.random.split(jax.random.key(self.seed_ + fold), 3)
 
-    def _ensemble(self, net: Net, params: Params, x: np.ndarray, read: Any) -> Any:
-        """`read(ensemble)` for scaled rows."""
-        key = self._keys()[2]
-        return in_chunks(
-            lambda x: read(sample_ensemble(key, net, params, x, members=self.members)), x
-        )
+    def _ensemble(self, net: Net, nets: list[Params], x: np.ndarray, read: Any) -> Any:
+        """`read` of the ensemble of all these nets' members, for scaled rows."""
+        models = [(self._keys(fold)[2], net, params) for fold, params in enumerate(nets)]
+
+        def predict(x: np.ndarray) -> Any:
+            return read(
+                join([sample_ensemble(*model, x, members=self.members) for model in models])
+            )
+
+        return in_chunks(predict, x)
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "conformal_scores_")

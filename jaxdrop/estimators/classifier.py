@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from jaxdrop.data import Rows
-from jaxdrop.estimators.base import DropoutEstimator, Trained
+from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.padding import in_chunks, repeated
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.uncertainty import calibration, metrics
@@ -20,14 +20,11 @@ def _weighted_loss(logits: Array, y: Array) -> Array:
     return Softmax().loss(logits, y[:, 0]) * y[:, 1]
 
 
-def _logs(ensemble: Any) -> np.ndarray:
-    return np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
-
-
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):
     """A dropout net with calibrated probabilities and conformal sets. See `DropoutEstimator`.
 
-    After `fit`: `classes_`, `net_`, `params_`, `rate_`, and the temperature in `calibration_`.
+    After `fit`: `classes_`, `net_`, a list of its `params_`, `rate_`, and the
+    temperature in `calibration_`.
     """
 
     RATES = (0.05, 0.25, 0.5)
@@ -62,7 +59,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         """The "entropy" and "margin" of `predict_proba`, and the members' "mutual_information"."""
         x = self._scaled(self._features(X))
         logs, information = self._ensemble(
-            self.net_, self.params_, x, lambda e: (_logs(e), e.mutual_information)
+            self.net_, self.params_, x, lambda e: (self._read(e), e.mutual_information)
         )
         scores = in_chunks(
             lambda p: {"entropy": metrics.entropy(p), "margin": metrics.margin(p)},
@@ -71,17 +68,18 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         return scores | {"mutual_information": information}
 
     def _probabilities(self, x: np.ndarray) -> np.ndarray:
-        return self._tempered(self._ensemble(self.net_, self.params_, self._scaled(x), _logs))
+        return self._tempered(self._ensemble(self.net_, self.params_, self._scaled(x), self._read))
 
     def _tempered(self, logs: np.ndarray) -> np.ndarray:
         return special.softmax(
             logs / self.calibration_, axis=1
         )  # in float64, as scikit-learn expects
 
-    def _calibrate(self, trained: Trained, held_out: Rows) -> tuple[float, float]:
-        logs, labels = repeated(
-            self._ensemble(trained.net, trained.params, held_out.x, _logs), held_out.y
-        )
+    def _read(self, ensemble: Any) -> np.ndarray:
+        return np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
+
+    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+        logs, labels = repeated(predicted, y)
         # With no row wrong, the best temperature would be 0.
         temperature = max(float(calibration.fit_temperature(logs, labels)), 0.5)
         return float(

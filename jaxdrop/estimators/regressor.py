@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from jaxdrop.data import Rows
-from jaxdrop.estimators.base import DropoutEstimator, Trained
+from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.padding import repeated
 from jaxdrop.nets.heads import Gaussian
 from jaxdrop.uncertainty import calibration
@@ -25,16 +25,11 @@ def _weighted_loss(outputs: Array, y: Array) -> Array:
     return ((mean[:, 0] - y[:, 0]) ** 2 + (loss - fixed(loss))) * y[:, 1]
 
 
-def _moments(ensemble: Any) -> tuple[np.ndarray, ...]:
-    return tuple(
-        np.asarray(part)[:, 0] for part in (ensemble.mean, ensemble.noise, ensemble.disagreement)
-    )
-
-
 class DropoutRegressor(RegressorMixin, DropoutEstimator):
     """A dropout net that learns its noise, with conformal intervals. See `DropoutEstimator`.
 
-    After `fit`: `net_`, `params_`, `rate_`, and the factor on variances in `calibration_`.
+    After `fit`: `net_`, a list of its `params_`, `rate_`, and the factor on
+    variances in `calibration_`.
     """
 
     RATES = (0.01, 0.1, 0.3)
@@ -68,7 +63,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def _predict(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         mean, noise, disagreement = self._ensemble(
-            self.net_, self.params_, self._scaled(x), _moments
+            self.net_, self.params_, self._scaled(x), self._read
         )
         return mean, self.calibration_ * noise, self.calibration_ * disagreement
 
@@ -80,12 +75,14 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     def _scaled_rows(self, rows: Rows) -> Rows:
         return Rows(self._scaled(rows.x), (rows.y - self.target_center_) / self.target_scale_)
 
-    def _calibrate(self, trained: Trained, held_out: Rows) -> tuple[float, float]:
-        mean, noise, disagreement = self._ensemble(
-            trained.net, trained.params, held_out.x, _moments
-        )
-        scale = calibration.fit_variance_scale(*repeated(mean, noise + disagreement, held_out.y))
-        return float(np.mean((mean - held_out.y) ** 2)), max(float(scale), 1e-6)
+    def _read(self, ensemble: Any) -> tuple[np.ndarray, ...]:
+        parts = ensemble.mean, ensemble.noise, ensemble.disagreement
+        return tuple(np.asarray(part)[:, 0] for part in parts)
+
+    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+        mean, noise, disagreement = predicted
+        scale = calibration.fit_variance_scale(*repeated(mean, noise + disagreement, y))
+        return float(np.mean((mean - y) ** 2)), max(float(scale), 1e-6)
 
     def _conformal_scores(self, rows: Rows) -> Any:
         mean, noise, disagreement = self._predict(rows.x)
