@@ -3,7 +3,7 @@
 Every method makes the same number of updates in all. And how often does training meet any one
 architecture?
 
-    python experiments/bagging.py --out DIR    # TIME
+    python experiments/bagging.py --out DIR    # about 4 minutes on one core
 """
 
 from dataclasses import dataclass

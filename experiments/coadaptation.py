@@ -1,6 +1,6 @@
 """Does dropout make units more useful alone, less correlated and sparser, and the net sturdier?
 
-python experiments/coadaptation.py --out DIR    # TIME
+python experiments/coadaptation.py --out DIR    # about 1 minute on one core
 """
 
 from dataclasses import dataclass

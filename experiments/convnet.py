@@ -1,6 +1,6 @@
 """Does dropout cut the errors of a conv net that overfits Fashion-MNIST?
 
-python experiments/convnet.py --out DIR    # TIME
+python experiments/convnet.py --out DIR    # about 6 minutes on one core
 """
 
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
 The features' worth is the error of a linear classifier that gets few labels.
 
-    python experiments/denoising.py --out DIR    # TIME
+    python experiments/denoising.py --out DIR    # about 2 minutes on one core
 """
 
 from dataclasses import dataclass

@@ -2,7 +2,7 @@
 
 4-9-3, tanh, one case at a time, its mask rule, weights halved at the end; over many splits.
 
-    python experiments/iris.py --out DIR    # TIME
+    python experiments/iris.py --out DIR    # about 1 minute on one core
 """
 
 from dataclasses import dataclass

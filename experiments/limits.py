@@ -3,7 +3,7 @@
 Two clusters of 1-D data, repeated more and more, beside the Bayesian posterior of the same net from
 Hamiltonian Monte Carlo (BlackJAX's NUTS). An interrupted run carries on from its finished parts.
 
-    python experiments/limits.py --out DIR    # TIME
+    python experiments/limits.py --out DIR    # about 1 minute on one core
 """
 
 from dataclasses import dataclass

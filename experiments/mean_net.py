@@ -2,7 +2,7 @@
 
 Depth, width, rate and input dropout change one at a time. And how many members match it?
 
-    python experiments/mean_net.py --out DIR    # TIME
+    python experiments/mean_net.py --out DIR    # about 4 minutes on one core
 """
 
 from dataclasses import dataclass

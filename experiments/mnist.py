@@ -3,7 +3,7 @@
 A few recipes get a short run on validation data. The best is then trained on all 60,000 rows, and
 only those runs see the test set. An interrupted run carries on from its finished parts.
 
-    python experiments/mnist.py --out DIR    # TIME
+    python experiments/mnist.py --out DIR    # about 32 minutes on one core
 """
 
 import time

@@ -2,7 +2,7 @@
 
 And is a bigger net with dropout better than a small one without, and how much longer does it train?
 
-    python experiments/rates.py --out DIR    # TIME
+    python experiments/rates.py --out DIR    # about 6 minutes on one core
 """
 
 from dataclasses import dataclass

@@ -3,7 +3,7 @@
 MNIST is rotated, and Fashion-MNIST is the novel input. An interrupted run carries on from its
 finished parts.
 
-    python experiments/shift.py --out DIR    # TIME
+    python experiments/shift.py --out DIR    # about 3 minutes on one core
 """
 
 import time

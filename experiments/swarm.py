@@ -2,7 +2,7 @@
 
 The article's 4-9-3 net on iris, beside back-propagation on the same log-loss.
 
-    python experiments/swarm.py --out DIR    # TIME
+    python experiments/swarm.py --out DIR    # about 1 minute on one core
 """
 
 import functools

@@ -3,7 +3,7 @@
 Both choose their settings inside each split, on the last fifth of its training rows, and then
 train on all of them. An interrupted run carries on from its finished parts.
 
-    python experiments/uci.py --out DIR    # TIME
+    python experiments/uci.py --out DIR    # about 31 minutes on one core
 """
 
 import itertools
