@@ -27,6 +27,7 @@ from jaxdrop.uncertainty.calibration import conformal_threshold
 
 MIN_ROWS = 60  # with fewer, no rows are held out
 _MAX_HELD_OUT = 4000
+_SAMPLE = 512
 _FOLDS = 4
 _PLENTY = 4096  # with this many rows, one fold is enough
 _UNTUNED_UPDATES = 500
@@ -81,6 +82,9 @@ class DropoutEstimator(BaseEstimator, Storable):
         """A score to minimise, and the calibration that these held-out predictions call for."""
         raise NotImplementedError
 
+    def _allow_for_averaging(self, x: np.ndarray) -> None:
+        """Adjust `calibration_`, which was fitted to single nets, to their average."""
+
     def _conformal_scores(self, rows: Rows) -> Any:
         raise NotImplementedError
 
@@ -101,6 +105,7 @@ class DropoutEstimator(BaseEstimator, Storable):
             self.calibration_, self.rate_ = 1.0, rates[len(rates) // 2]
             self.params_ = [self._train(rest, self._net(outputs, self.rate_), len(x), fold=0)]
         self.net_ = self._net(outputs, self.rate_)
+        self._allow_for_averaging(rest.x[:_SAMPLE])
         self.conformal_scores_ = np.empty(0)
         if conformal is not None:
             self.conformal_scores_ = np.asarray(self._conformal_scores(conformal))

@@ -84,6 +84,16 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         scale = calibration.fit_variance_scale(*repeated(mean, noise + disagreement, y))
         return float(np.mean((mean - y) ** 2)), max(float(scale), 1e-6)
 
+    def _allow_for_averaging(self, x: np.ndarray) -> None:
+        def variance(nets: list[Any]) -> float:
+            _, noise, disagreement = self._ensemble(self.net_, nets, x, self._read)
+            return float(np.mean(noise + disagreement))
+
+        single, joint = np.mean([variance([each]) for each in self.params_]), variance(self.params_)
+        # The spread between nets widens the joint variance, but averaging takes it off the error.
+        error = self.calibration_ * single
+        self.calibration_ = float(max(error - (joint - single), error / 2) / joint)
+
     def _conformal_scores(self, rows: Rows) -> Any:
         mean, noise, disagreement = self._predict(rows.x)
         scores = calibration.residual_scores(

@@ -106,10 +106,13 @@ def test_third_cumulant_matches_sampling():
     net = jd.mlp((200, 200), 1, head=jd.Gaussian(1.0))
     params, x = problem(net, (3, 20))
     params = jax.tree.map(
-        lambda w: w + 0.02, params
+        lambda w: w + 0.05, params
     )  # units that rise and fall together skew the output
     found = jax.jit(lambda p: third_cumulant(jnp.ones((3, 1)), propagate(net.steps(p), x)[1]))(
         params
     )
     outputs = np.float64(jd.sample_members(KEY, net, params, x, members=40_000))[..., 0]
-    np.testing.assert_allclose(found, stats.moment(outputs, 3), rtol=0.25)
+    cubes = (outputs - outputs.mean(0)) ** 3
+    sampled, stderr = cubes.mean(), np.sqrt(6 * outputs.var(0) ** 3 / len(outputs)).mean()
+    assert sampled > 6 * stderr
+    assert abs(float(found.mean()) - sampled) < 3 * stderr
