@@ -21,7 +21,7 @@ from jaxdrop.xla import kernel
 
 MAX_UNITS = 28
 _AFFORDABLE = 2**32  # values computed after the last noise layer
-_LOOP_BITS = 6  # nested short loops keep a float32 sum over 2^28 terms accurate
+_TOGETHER_BITS, _LOOP_BITS = 10, 6  # short nested sums keep float32 accurate over 2^28 terms
 
 Branch = Callable[[Array], tuple[Summary, Array]]
 
@@ -94,7 +94,7 @@ def _descend(head: Head, steps: Sequence[Step], x: Array, y: Array | None) -> Su
     units = math.prod(shape)
     # The low bits of a mask's number are evaluated together, and the high bits in loops.
     room = CELLS // max(len(x) * _cells_per_mask(noisy, x), units)
-    together = min(units, max(room, 1).bit_length() - 1)
+    together = min(units, _TOGETHER_BITS, max(room, 1).bit_length() - 1)
 
     def branch(high: Array) -> tuple[Summary, Array]:
         numbers = (high << together) + jnp.arange(2**together)

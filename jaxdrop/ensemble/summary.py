@@ -76,9 +76,10 @@ def pool(summary: Summary, weights: Array, axis: int) -> Summary:
 
     def average(values: Array) -> Array:
         if len(weights) > _UNROLLED and weights.ndim == 1:
-            return jnp.tensordot(
-                values, weights.astype(values.dtype), (axis, 0), precision="highest"
-            )
+            # A product may add its terms one by one, so keep eight short sums apart.
+            lanes = weights[:, None] * (jnp.arange(len(weights))[:, None] % 8 == jnp.arange(8))
+            sums = jnp.tensordot(values, lanes.astype(values.dtype), (axis, 0), precision="highest")
+            return _sum(sums, sums.ndim - 1)[..., 0]
         # Measured from the first, equal values stay exactly equal and large offsets cancel.
         first = jax.lax.slice_in_dim(values, 0, 1, axis=axis)
         return (first + _sum(aligned.astype(values.dtype) * (values - first), axis)).squeeze(axis)
