@@ -36,7 +36,7 @@ def lecture_net(hidden: tuple[int, ...], rate: Any = 0.5, input_rate: Any = 0.0)
 def fit(key: jax.Array, net: jd.Net, data: Rows, **options: Any) -> tuple[Any, jd.History]:
     """Draw parameters and train them. Pure, so it goes under `jit` and `vmap`."""
     first, second = jax.random.split(key)
-    state, history = jd.fit(second, net, jd.init(first, net, data[0]), data, **options)
+    state, history = jd.train(second, net, jd.init(first, net, data[0]), data, **options)
     return state.params, history
 
 

@@ -93,7 +93,7 @@ def learn_from_teacher(key: jax.Array, rate: float, l1: float, l2: float, epochs
     start = first, {**second, "w": teacher[1]["w"] / (1 - rate)}
     options = {"epochs": epochs, "batch_size": 500, "l1": l1, "l2": l2}
     optimizer = optax.adam(optax.cosine_decay_schedule(0.02, epochs))
-    state, _ = jd.fit(keys[3], net, start, (x[:500], y[:500]), optimizer=optimizer, **options)
+    state, _ = jd.train(keys[3], net, start, (x[:500], y[:500]), optimizer=optimizer, **options)
     student = jd.mean_net(net, state.params)[1]
     learned, true = (ravel_pytree([layer["w"] for layer in p])[0] for p in (student, teacher))
     norm = jnp.linalg.norm

@@ -17,8 +17,9 @@ from jaxdrop.nets.net import Net, init, mean_net, mlp
 from jaxdrop.nets.noise import Dropout, Noise
 from jaxdrop.nets.variants import ChannelDropout, ConcreteDropout, GaussianDropout
 from jaxdrop.storage import load, save
-from jaxdrop.training.epoch import TrainState
-from jaxdrop.training.loop import History, fit
+from jaxdrop.training.loop import History
+from jaxdrop.training.step import TrainState
+from jaxdrop.training.sweep import sweep
 from jaxdrop.training.train import DivergenceError, train
 from jaxdrop.uncertainty import acquisition, calibration, metrics
 
@@ -47,7 +48,6 @@ __all__ = [
     "apply",
     "calibration",
     "exact_ensemble",
-    "fit",
     "init",
     "load",
     "mean_net",
@@ -62,6 +62,7 @@ __all__ = [
     "sample_members",
     "save",
     "stratified_keys",
+    "sweep",
     "train",
 ]
 

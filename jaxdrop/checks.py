@@ -7,17 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.mapped import windows
+
 
 def is_concrete(tree: Any) -> bool:
     """Whether the values can be read now, which is not so under `jit`, `vmap` or `grad`."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def require(name: str, values: Any, valid: np.ndarray, expected: str) -> None:
-    """Raise for the first entry of `values` that is not `valid`, with its place and value."""
+def require(name: str, values: Any, valid: np.ndarray, expected: str, start: int = 0) -> None:
+    """Raise for the first entry of `values` that is not `valid`. Rows count from `start`."""
     if not np.all(valid):
         place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
-        where = f"{name}{list(place)}" if place else name
+        where = f"{name}{[start + place[0], *place[1:]]}" if place else name
         raise ValueError(f"{name} must be {expected}, but {where} is {np.asarray(values)[place]!s}")
 
 
@@ -44,8 +46,13 @@ def check_rate(name: str, rate: Any) -> None:
 
 
 def check_finite(name: str, array: Any) -> None:
+    """In the precision that JAX will use, where a huge float64 is infinite."""
     if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.inexact):
-        require(name, array, np.isfinite(np.asarray(array)), "finite")
+        dtype, array = jax.dtypes.canonicalize_dtype(array.dtype), np.asarray(array)
+        for start, window in windows(array) if array.ndim else [(0, array)]:
+            with np.errstate(over="ignore"):
+                window = window.astype(dtype, copy=False)
+            require(name, window, np.isfinite(window), "finite", start)
 
 
 def check_labels(name: str, labels: Any, classes: int) -> None:
@@ -76,23 +83,24 @@ def as_array(name: str, values: Any) -> Any:
 
 
 def as_rows(name: str, data: Any) -> Any:
-    """Return `data` as an array of at least one row, all finite in the precision JAX will use."""
+    """Return `data` as an array of at least one row, all finite."""
     data = as_array(name, data)
     if data.ndim == 0:
         raise ValueError(f"{name} must have an axis of rows, got the single value {data}")
-    if isinstance(data, np.ndarray):
-        with np.errstate(over="ignore"):  # an overflow is reported below, as an infinity
-            data = data.astype(jax.dtypes.canonicalize_dtype(data.dtype), copy=False)
     check_finite(name, data)
     return data
 
 
 def as_batch(name: str, data: Any) -> Any:
-    """As `as_rows`, but refuse a vector, which could be one row or one feature."""
     data = as_rows(name, data)
+    check_batch(name, data)
+    return data
+
+
+def check_batch(name: str, data: Any) -> None:
+    """Refuse a vector, which could be one row or one feature."""
     if data.ndim < 2:
         raise ValueError(f"{name} must have shape (rows, features), got {data.shape}")
-    return data
 
 
 def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:

@@ -13,7 +13,7 @@ from jax.extend.random import define_prng_impl
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 from jaxdrop.checks import check_count, check_key
-from jaxdrop.xla import materialize
+from jaxdrop.engine.xla import materialize
 
 _ROUNDS = 8
 _RUN = 16

@@ -7,21 +7,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.analysis.gaps import Baseline, Found, Mean, root, scores
 from jaxdrop.analysis.report import Point, Report, Row
-from jaxdrop.checks import check_count, check_finite
-from jaxdrop.ensemble.blocks import Sampler, block_sizes
+from jaxdrop.checks import check_count, check_finite, check_key
+from jaxdrop.engine.devices import as_mesh
+from jaxdrop.engine.rows import count_rows, map_rows
+from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.engine.streams import Batches
+from jaxdrop.engine.xla import is_array
+from jaxdrop.ensemble.blocks import block_sizes
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
-from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets
+from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.sampled import sample_blocks
 from jaxdrop.ensemble.summary import finite_vetoes, summarize
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
-from jaxdrop.rows import count_rows, map_rows
-from jaxdrop.xla import kernel
 
 MEANS: tuple[Mean, ...] = ("geometric", "arithmetic")
 
@@ -38,6 +42,7 @@ def compare(
     exact: bool | None = None,
     convergence: bool = True,
     head: Head | None = None,
+    mesh: Mesh | None = None,
 ) -> Report:
     """Set the mean net beside the geometric and arithmetic means of its sub-networks.
 
@@ -52,25 +57,31 @@ def compare(
         exact: Whether to evaluate every sub-network too. By default, if that takes seconds.
         convergence: Whether to sample smaller ensembles, and independent ones, for the plot.
         head: As in `sample_ensemble`.
+        mesh: As in `sample_ensemble`.
     """
+    check_key(key)
     members = check_count("members", members, minimum=2)
     wrapped, x = as_model(model, params, x, head)
+    if isinstance(x, Batches):
+        raise ValueError("x must be an array: compare reads it many times, and keeps every row")
     if y is None:
         raise ValueError("y must hold the rows' labels or targets, got None")
     if isinstance(wrapped, NetModel):  # half precision is coarser than the gaps
         wrapped, x = jax.tree.map(_widen, (wrapped, x))
     elif exact:
         raise ValueError("exact=True needs a jaxdrop Net: a function's masks cannot be listed")
-    x, y = jax.device_put(x), np.asarray(as_targets(wrapped, x, y))
+    y, largest = np.asarray(as_targets(wrapped, x, y)), int(block_sizes(members).max())
+    sampling_mesh = as_mesh(mesh, members=True)
 
     with jax.default_matmul_precision("highest"):  # and so is a GPU's default precision
-        single, outputs = _mean_net(wrapped, x, y)
+        single, outputs = _mean_net(x, y, wrapped, cost=cost(wrapped, x, 1))
         check_finite("the mean net's prediction", single.arithmetic)
         baseline = Baseline(single, outputs, y, _epsilon((wrapped, x, outputs)))
 
         @functools.cache
         def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Found]]:
-            ensemble = _sample(key, wrapped, x, y, _sizes(count, members), members, stratified)
+            blocks = _sizes(count, members), largest, stratified
+            ensemble = sample_blocks(key, wrapped, x, y, *blocks, mesh=sampling_mesh)
             check_finite("the ensemble's prediction", ensemble.arithmetic)
             return ensemble, {mean: baseline.measure(ensemble, mean) for mean in MEANS}
 
@@ -79,7 +90,7 @@ def compare(
         if isinstance(wrapped, NetModel):
             whole = wrapped.net, wrapped.params, x
             if exact or (exact is None and is_affordable(*whole)):
-                ensembles["exact"] = exact_ensemble(*whole, y=y)
+                ensembles["exact"] = exact_ensemble(*whole, y=y, mesh=mesh)
                 found |= {f"exact {m}": baseline.measure(ensembles["exact"], m) for m in MEANS}
 
         counts = [*(4**power for power in range(1, 16) if 2 * 4**power <= members), members]
@@ -112,29 +123,19 @@ def _widen(leaf: Any) -> Any:
 
 def _epsilon(tree: Any) -> float:
     """Float64's if every float is one, and otherwise float32's."""
-    dtypes = {jnp.result_type(leaf) for leaf in jax.tree.leaves(tree)}
+    dtypes = {jnp.result_type(leaf) for leaf in jax.tree.leaves(tree) if is_array(leaf)}
     narrow = any(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8 for dtype in dtypes)
     return float(np.finfo(np.float32 if narrow else np.float64).eps)
 
 
-def _sizes(count: int, members: int) -> Array:
+def _sizes(count: int, members: int) -> np.ndarray:
     """The blocks of `count` members, padded with empty ones to the shape of `members`' blocks."""
     sizes = block_sizes(count)
-    return jnp.asarray(np.pad(sizes, (0, len(block_sizes(members)) - len(sizes))))
+    return np.pad(sizes, (0, len(block_sizes(members)) - len(sizes)))
 
 
-@kernel(static=["members", "stratified"])
-def _sample(
-    key: PRNGKeyArray, model: Model, x: Any, y: Array, sizes: Array, members: int, stratified: bool
-) -> Ensemble:
-    """`sample_ensemble` with traced block sizes, so that a whole curve compiles once."""
-    largest = int(block_sizes(members).max())
-    sampler = Sampler(model.plan(x, count_rows(x)), model.head, largest, stratified)
-    return sample_blocks(key, model, x, y, sizes, sampler)
-
-
-@jax.jit
-def _mean_net(model: Model, x: Any, y: Array) -> tuple[Ensemble, Array]:
+@rowwise(0, 0)
+def _mean_net(x: Any, y: Array, model: Model) -> tuple[Ensemble, Array]:
     outputs = map_rows(model.mean_outputs, x, model.plan(x, count_rows(x)).chunk, axis=0)
     wide = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
     return from_summary(

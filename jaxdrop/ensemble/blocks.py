@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxdrop.checks import is_concrete
+from jaxdrop.engine.devices import all_members, own_members
 from jaxdrop.ensemble.models import Plan
 from jaxdrop.ensemble.summary import Summary, finite_vetoes, merge, pool, summarize
 from jaxdrop.keys import plain_key, stratify
@@ -47,9 +49,18 @@ class Sampler(NamedTuple):
     head: Head
     largest: int  # no block has more members
     stratified: bool
+    shards: int  # how many devices divide the blocks among them
 
     def __call__(self, key: PRNGKeyArray, data: tuple[Any, Array | None], sizes: Any) -> Summary:
         """A summary of each block, on axis 1. Traced `sizes` let one compile serve them all."""
+        numbers, biggest = np.arange(len(sizes)), sizes.max()
+        if self.shards == 1:
+            return self._sample(key, data, numbers, sizes, biggest)
+        own = own_members((numbers, sizes), self.shards)
+        summary = all_members(self._sample(key, data, *own, biggest), axis=1)
+        return {name: part[:, : len(sizes)] for name, part in summary.items()}
+
+    def _sample(self, key: Any, data: Any, numbers: Any, sizes: Any, biggest: Any) -> Summary:
         most = min(max(self.plan.at_once // len(sizes), 1), _MAX_GROUP, self.largest)
         # The largest group that wastes next to nothing on padding.
         group = max(g for g in range(1, most + 1) if -self.largest % g <= self.largest // 32)
@@ -60,7 +71,7 @@ class Sampler(NamedTuple):
         def summarize_group(start: Array) -> tuple[Summary, Array]:
             index = start + jnp.arange(group)[:, None]
             size = jnp.maximum(sizes, 1)
-            keys = member_keys(key, jnp.arange(len(sizes)), index % size, size, self.stratified)
+            keys = member_keys(key, numbers, index % size, size, self.stratified)
             outputs = finite_vetoes(_explain_errors(evaluate, keys.ravel(), self.stratified))
             outputs = outputs.reshape(len(outputs), *keys.shape, *outputs.shape[2:])
             real = (index < sizes).astype(outputs.dtype)
@@ -73,10 +84,8 @@ class Sampler(NamedTuple):
         if group == self.largest:
             return summarize_group(0)[0]
         empty = jax.tree.map(jnp.zeros_like, summarize_group.eval_shape(0)[0])
-        steps = (sizes.max() + group - 1) // group
-        return jax.lax.fori_loop(
-            0, int(steps) if isinstance(sizes, np.ndarray) else steps, add_group, empty
-        )
+        steps = (biggest + group - 1) // group
+        return jax.lax.fori_loop(0, int(steps) if is_concrete(steps) else steps, add_group, empty)
 
 
 def _explain_errors(evaluate: Any, keys: PRNGKeyArray, stratified: bool) -> Array:

@@ -6,9 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array
 
-from jaxdrop.ensemble.models import NetModel, as_model, as_targets
+from jaxdrop.engine.devices import as_mesh
+from jaxdrop.engine.rows import CELLS, count_cells, even_chunk, map_rows
+from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.engine.streams import like
+from jaxdrop.engine.xla import describe
+from jaxdrop.ensemble.models import NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.summary import Summary, finite_vetoes, pool, summarize
 from jaxdrop.nets import forward
@@ -16,8 +22,6 @@ from jaxdrop.nets.heads import Head
 from jaxdrop.nets.layers import Dense, Shape
 from jaxdrop.nets.net import Net, Params, Step, check_net
 from jaxdrop.nets.noise import Noise
-from jaxdrop.rows import CELLS, even_chunk, map_rows
-from jaxdrop.xla import kernel
 
 MAX_UNITS = 28
 _AFFORDABLE = 2**32  # values computed after the last noise layer
@@ -26,11 +30,14 @@ _TOGETHER_BITS, _LOOP_BITS = 10, 6  # short nested sums keep float32 accurate ov
 Branch = Callable[[Array], tuple[Summary, Array]]
 
 
-def exact_ensemble(net: Net, params: Params, x: Any, *, y: Any = None) -> Ensemble:
+def exact_ensemble(
+    net: Net, params: Params, x: Any, *, y: Any = None, mesh: Mesh | None = None
+) -> Ensemble:
     """Evaluate all 2^H sub-networks of a net with H droppable units, weighted by probability.
 
     H may be at most 28. Time grows as 2^H times the rows; memory does not. Nothing is assumed
-    about the mean net, so this can check it. `y` adds `log_likelihood`.
+    about the mean net, so this can check it. `y` adds `log_likelihood`, and the devices of a `mesh`
+    divide the rows.
 
     >>> import jaxdrop as jd
     >>> x, net = jnp.ones((5, 4)), jd.mlp((9,), 3)
@@ -41,7 +48,15 @@ def exact_ensemble(net: Net, params: Params, x: Any, *, y: Any = None) -> Ensemb
     """
     check_net(net)
     model, x = as_model(net, params, x, None)
-    return _exact(model, x, as_targets(model, x, y))
+    units = count_units(net, params, x)
+    if units > MAX_UNITS:
+        raise ValueError(
+            f"net has 2^{units} sub-networks, and exact_ensemble evaluates at most "
+            f"2^{MAX_UNITS}; use sample_ensemble"
+        )
+    # Many masks fill the processor by themselves, so small chunks waste less on padding.
+    spent = cost(model, x, 2**units, copies=2 ** min(units, 14))
+    return _exact(x, as_targets(model, x, y), model, units, cost=spent, mesh=as_mesh(mesh))
 
 
 def is_affordable(net: Net, params: Params, x: Array) -> bool:
@@ -52,27 +67,24 @@ def is_affordable(net: Net, params: Params, x: Array) -> bool:
         return False
     units = count_units(net, params, x)
     each = (
-        sum(map(math.prod, forward.shapes(steps, x[:1])[min(noisy[-1] + 2, len(steps)) :]))
+        sum(map(math.prod, forward.shapes(steps, like(x))[min(noisy[-1] + 2, len(steps)) :]))
         if noisy
         else 1
     )
     return units <= MAX_UNITS and 2**units * len(x) * each <= _AFFORDABLE
 
 
-def count_units(net: Net, params: Params, x: Array) -> int:
+def count_units(net: Net, params: Params, x: Any) -> int:
     """H, the number of units that can be dropped."""
-    masks = jax.eval_shape(lambda x: forward.draw(jax.random.key(0), net.steps(params), x), x[:1])
-    return sum(mask.size for mask in masks)
+    return count_cells(describe(_some_masks, like(x), net, params)[0])
 
 
-@kernel()
-def _exact(model: NetModel, x: Array, y: Array | None) -> Ensemble:
-    units = count_units(model.net, model.params, x)
-    if units > MAX_UNITS:
-        raise ValueError(
-            f"net has 2^{units} sub-networks, and exact_ensemble evaluates at most "
-            f"2^{MAX_UNITS}; use sample_ensemble"
-        )
+def _some_masks(x: Array, net: Net, params: Params) -> list[Array]:
+    return forward.draw(jax.random.key(0), net.steps(params), x)
+
+
+@rowwise(0, 0)
+def _exact(x: Array, y: Array | None, model: NetModel, units: int) -> Ensemble:
     steps = model.net.steps(model.params)
     sizes = [math.prod(shape) for shape in forward.shapes(steps, x[:1])]
     # Leave room for 1,024 masks at a time: sums over them are where the time goes.

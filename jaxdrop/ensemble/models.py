@@ -3,21 +3,21 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
+from jaxdrop.engine.rows import CELLS, count_cells, even_chunk
+from jaxdrop.engine.rowwise import PER_VALUE, Cost, Footprint, footprint
+from jaxdrop.engine.streams import as_stream, known_rows, like
+from jaxdrop.engine.xla import materialize
 from jaxdrop.ensemble import kept
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.net import Net, Params
-from jaxdrop.rows import CELLS, even_chunk
-from jaxdrop.xla import materialize
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
 
@@ -32,9 +32,7 @@ class Plan(NamedTuple):
     at_once: int  # how many members fit the memory budget together
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class NetModel:
+class NetModel(NamedTuple):
     net: Net
     params: Params
 
@@ -43,7 +41,10 @@ class NetModel:
         return self.net.head
 
     def mean_outputs(self, x: Array) -> Array:
-        return forward.run(self.net.steps(self.params), x)
+        return forward.mean_outputs(x, *self)
+
+    def footprint(self, x: Any) -> Footprint:
+        return footprint(forward.mean_outputs, x, *self)
 
     def plan(self, x: Array, rows: int) -> Plan:
         shared, noisy = forward.split_at_noise(self.net.steps(self.params))
@@ -75,20 +76,13 @@ class NetModel:
         )
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class FunctionModel:
-    """`fn(key, params, row)`. Arrays in `fn` and `params` are traced, and all else is static."""
-
-    arrays: list[Any]
-    others: tuple[Any, ...] = field(metadata={"static": True})
-    structure: Any = field(metadata={"static": True})
+class FunctionModel(NamedTuple):
+    fn: Callable[..., Array]
+    params: Any
     head: Head
 
     def outputs(self, key: PRNGKeyArray | None, x: Any) -> Array:
-        pairs = zip(self.arrays, self.others, strict=True)
-        fn, params = self.structure.unflatten(b if a is None else a for a, b in pairs)
-        outputs = jax.vmap(lambda row: fn(key, params, row))(x)
+        outputs = jax.vmap(lambda row: self.fn(key, self.params, row))(x)
         if not isinstance(outputs, jax.Array) or outputs.ndim < 2:
             got = jax.tree.map(lambda part: part.shape[1:], outputs)
             raise ValueError(f"fn must return one array with its outputs last, got shape {got}")
@@ -113,12 +107,13 @@ class FunctionModel:
             "and pass the key to the model"
         )
 
+    def footprint(self, x: Any) -> Footprint:
+        return footprint(_some_member, x, self)
+
     def plan(self, x: Any, rows: int) -> Plan:
-        many = 2**16  # with this many rows, the arrays that do not grow with them are negligible
-        batch = jax.tree.map(lambda a: jax.ShapeDtypeStruct((many, *a.shape[1:]), a.dtype), x)
-        traced, out = jax.make_jaxpr(self.outputs, return_shape=True)(jax.random.key(0), batch)
-        width, size = math.ceil(_largest(traced.jaxpr) / many), out.size // many
-        chunk = _chunk(rows, max(width, size), size)
+        shape, width, _ = self.footprint(x)
+        size = math.prod(shape)
+        chunk = _chunk(rows, width, size)
         alone = _works_alone(chunk, chunk * width)
         self.check_noise(x)
 
@@ -136,42 +131,45 @@ def as_model(model: Any, params: Any, x: Any, head: Head | None) -> tuple[Model,
     if isinstance(model, Net):
         if head is not None and head != model.head:
             raise ValueError(f"head is {head}, but the net has its own, {model.head}")
-        return NetModel(model, params), as_batch("x", x)
+        return NetModel(model, params), as_stream("x", x, as_batch)
     if not callable(model):
         raise ValueError(f"model must be a Net or a function fn(key, params, row), got {model!r}")
     head = Softmax() if head is None else head
     check_head(head)
-    leaves, structure = jax.tree.flatten((model, params))
-    arrays = [a if isinstance(a, jax.Array | np.ndarray | np.generic) else None for a in leaves]
-    others = tuple(leaf if a is None else None for a, leaf in zip(arrays, leaves, strict=True))
-    return FunctionModel(arrays, others, structure, head), _as_row_tree(x)
+    return FunctionModel(model, params, head), as_stream("x", x, _as_row_tree)
 
 
 def as_targets(model: Model, x: Any, y: Any) -> Array | None:
     if y is None:
         return None
-    return model.head.targets("y", y, _output_shape.eval_shape(model, x).shape)
+    rows = known_rows(x) or len(as_rows("y", y))
+    return model.head.targets("y", y, (rows, *model.footprint(x).shape))
 
 
-@jax.jit
-def _output_shape(model: Model, x: Any) -> Array:
-    return (
-        model.mean_outputs(x)
-        if isinstance(model, NetModel)
-        else model.outputs(jax.random.key(0), x)
-    )
+def cost(model: Model, x: Any, members: float, copies: int = 4) -> Cost:
+    """Of evaluating so many members, and of holding so many `copies` of the outputs."""
+    shape, _, work = model.footprint(x)
+    outputs = math.prod(shape)
+    cells = max(count_cells(like(x)), copies * outputs, CELLS // MAX_CHUNK)
+    return Cost(members * (work + 5 * PER_VALUE * outputs), cells)
 
 
-def _as_row_tree(x: Any) -> Any:
-    def is_array(node: Any) -> bool:  # a nested list of numbers is one array, not a tree
-        return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))
+def _some_member(x: Any, model: FunctionModel) -> Array:
+    return model.outputs(jax.random.key(0), x)
+
+
+def _as_row_tree(name: str, x: Any) -> Any:
+    def is_array(node: Any) -> bool:  # a list of rows is one array, not a tree
+        return isinstance(node, list)
 
     def check(path: Any, part: Any) -> Any:
-        return as_rows(f"x{jax.tree_util.keystr(path)}", part)
+        return as_rows(f"{name}{jax.tree_util.keystr(path)}", part)
 
     x = jax.tree.map_with_path(check, x, is_leaf=is_array)
     if len({len(part) for part in jax.tree.leaves(x)}) != 1:
-        raise ValueError(f"x must hold arrays with equally many rows, got {jax.tree.map(len, x)}")
+        raise ValueError(
+            f"{name} must hold arrays with equally many rows, got {jax.tree.map(len, x)}"
+        )
     return x
 
 
@@ -189,13 +187,3 @@ def _each(member: Callable[[Any], Array], inputs: Any, alone: bool) -> Array:
     outputs = jax.lax.map(member, inputs) if alone else jax.vmap(member)(inputs)
     outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
     return jnp.moveaxis(outputs, -1, 0)
-
-
-def _largest(jaxpr: Any) -> int:
-    """The number of values in the largest array that a traced function makes."""
-    sizes = [1]
-    for equation in jaxpr.eqns:
-        sizes += [getattr(variable.aval, "size", 1) for variable in equation.outvars]
-        inner = jax.tree.leaves(list(equation.params.values()))
-        sizes += [_largest(part) for part in inner if hasattr(part, "eqns")]
-    return max(sizes)

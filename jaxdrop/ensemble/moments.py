@@ -8,33 +8,41 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from jaxdrop.ensemble.models import NetModel, as_model, as_targets
+from jaxdrop.engine.devices import as_mesh
+from jaxdrop.engine.rows import CELLS, even_chunk, map_rows
+from jaxdrop.engine.rowwise import Cost, rowwise
+from jaxdrop.engine.xla import materialize
+from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.summary import Summary, pool, summarize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params, Step, check_net
-from jaxdrop.rows import CELLS, even_chunk, map_rows
-from jaxdrop.xla import kernel, materialize
 
 MAX_OUTPUTS = 128
 _POINTS = 256
 _MAX_TILT = 0.25  # beyond this, the points' tail would fold back
 
 
-def moment_ensemble(net: Net, params: Params, x: Any, *, y: Any = None) -> Ensemble:
+def moment_ensemble(
+    net: Net, params: Params, x: Any, *, y: Any = None, mesh: Mesh | None = None
+) -> Ensemble:
     """Approximate the ensemble from its outputs' mean, full covariance and skew.
 
     It is accurate for wide layers and costs about one forward pass for each output, of which
     there may be 128. `stderr` is 0: the error is one of approximation, which only a comparison
-    with `sample_ensemble` shows. `y` adds `log_likelihood`.
+    with `sample_ensemble` shows. `y` adds `log_likelihood`, and the devices of a `mesh` divide
+    the rows.
     """
     check_net(net)
     model, x = as_model(net, params, x, None)
-    return _moment_ensemble(model, x, as_targets(model, x, y))
+    return _moment_ensemble(
+        x, as_targets(model, x, y), model, cost=_cost(model, x), mesh=as_mesh(mesh)
+    )
 
 
 def output_moments(
@@ -42,11 +50,22 @@ def output_moments(
 ) -> tuple[Float[Array, "rows outputs"], Float[Array, "rows outputs outputs"]]:
     """The mean and covariance over masks of the outputs (the logits), in closed form."""
     check_net(net)
-    return _output_moments(*as_model(net, params, x, None))
+    model, x = as_model(net, params, x, None)
+    return _output_moments(x, model, cost=_cost(model, x))
 
 
-@kernel()
-def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
+def _cost(model: Model, x: Any) -> Cost:
+    shape = model.footprint(x).shape
+    if len(shape) != 1 or shape[0] > MAX_OUTPUTS:
+        raise ValueError(
+            f"moment_ensemble needs a vector of at most {MAX_OUTPUTS} outputs or classes for each "
+            f"row, got shape {shape}; use sample_ensemble"
+        )
+    return cost(model, x, shape[0] + _POINTS / 8, copies=shape[0])
+
+
+@rowwise(0)
+def _output_moments(x: Array, model: NetModel) -> tuple[Array, Array]:
     steps = model.net.steps(model.params)
 
     def moments(x: Array) -> tuple[Array, Array]:
@@ -56,8 +75,8 @@ def _output_moments(model: NetModel, x: Array) -> tuple[Array, Array]:
     return map_rows(moments, x, _chunk(steps, x), axis=0)
 
 
-@kernel()
-def _moment_ensemble(model: NetModel, x: Array, y: Array | None) -> Ensemble:
+@rowwise(0, 0)
+def _moment_ensemble(x: Array, y: Array | None, model: NetModel) -> Ensemble:
     steps = model.net.steps(model.params)
 
     def average(rows: tuple[Array, Array | None]) -> Summary:
@@ -109,11 +128,6 @@ def _skew(spread: Array, mean: Array, factor: Array, points: Array, stages: list
 
 def _chunk(steps: Sequence[Step], x: Array) -> int:
     shapes = forward.shapes(steps, x[:1])
-    if len(shapes[-1]) != 2 or shapes[-1][-1] > MAX_OUTPUTS:
-        raise ValueError(
-            f"moment_ensemble needs a vector of at most {MAX_OUTPUTS} outputs or classes for each "
-            f"row, got shape {shapes[-1][1:]}; use sample_ensemble"
-        )
     return even_chunk(len(x), CELLS // (shapes[-1][-1] * max(_POINTS, *map(math.prod, shapes))))
 
 

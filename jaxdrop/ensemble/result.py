@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.ensemble.summary import Summary, gaussian_entropy, pool
 from jaxdrop.nets.gaussian_moments import safe_sqrt
 
@@ -16,7 +17,7 @@ from jaxdrop.nets.gaussian_moments import safe_sqrt
 class Blocks(NamedTuple):
     """A summary of each independent block of members (on axis 1), and the blocks' sizes."""
 
-    summary: Summary
+    summary: Summary | None  # None if it was not kept
     sizes: Int[Array, " blocks"]
 
 
@@ -81,7 +82,11 @@ class Ensemble:
 
     def without_block(self, block: int) -> "Ensemble":
         """The ensemble of all the other blocks."""
-        return _without_block(self, block)
+        if self.blocks is None or self.blocks.summary is None:
+            raise ValueError("this ensemble kept no blocks; call sample_ensemble with blocks=True")
+        summary, sizes = self.blocks
+        others = _without_block(summary, self.members, sizes, np.int32(block))
+        return dataclasses.replace(others, blocks=Blocks(None, sizes))
 
     def jackknife(self, statistic: Callable[["Ensemble"], Any]) -> Estimate:
         """Estimate `statistic(self)` with its error, by leaving out one block at a time.
@@ -143,18 +148,19 @@ def from_summary(summary: Summary, members: Any) -> Ensemble:
     )
 
 
-def from_blocks(blocks: Blocks, members: Any) -> Ensemble:
-    pooled = from_summary(pool(blocks.summary, blocks.sizes, axis=1), members)
-    stderr = jnp.moveaxis(standard_error(blocks.summary["mean"], blocks.sizes), 0, -1)
-    return dataclasses.replace(pooled, stderr=stderr, blocks=blocks)
+def from_blocks(summary: Summary, sizes: Any, members: Any) -> Ensemble:
+    """The ensemble that the summaries of blocks describe, without the blocks themselves."""
+    pooled = from_summary(pool(summary, sizes, axis=1), members)
+    stderr = jnp.moveaxis(standard_error(summary["mean"], sizes), 0, -1)
+    return dataclasses.replace(pooled, stderr=stderr)
 
 
 @jax.jit
 def join(ensembles: Sequence[Ensemble]) -> Ensemble:
-    """One ensemble of all the members of several sampled ones."""
+    """One ensemble of all the members of several that kept their blocks."""
     summaries, sizes = zip(*(e.blocks for e in ensembles if e.blocks is not None), strict=True)
     summary = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), *summaries)
-    return from_blocks(Blocks(summary, jnp.concatenate(sizes)), sum(e.members for e in ensembles))
+    return from_blocks(summary, jnp.concatenate(sizes), sum(e.members for e in ensembles))
 
 
 def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Any) -> Array:
@@ -164,15 +170,10 @@ def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Any) -> 
     return jnp.where(degrees > 0, safe_sqrt(variance / jnp.maximum(degrees, 1)), jnp.nan)
 
 
-@jax.jit
-def _without_block(ensemble: Ensemble, block: Array) -> Ensemble:
-    if ensemble.blocks is None:
-        raise ValueError("only a sampled ensemble has blocks")
-    summary, sizes = ensemble.blocks
+@rowwise(2, 0)
+def _without_block(summary: Summary, members: Array, sizes: Array, block: Array) -> Ensemble:
     # Pooling measures from the first block, so put another in the place of the one that goes.
     order = jnp.arange(len(sizes)).at[block].set((block + 1) % len(sizes))
-    others = Blocks(
-        {name: part[:, order] for name, part in summary.items()}, sizes.at[block].set(0)
-    )
-    gone = jnp.round(ensemble.members * (sizes[block] / sizes.sum()))
-    return from_blocks(others, ensemble.members - gone)
+    others = {name: part[:, order] for name, part in summary.items()}
+    gone = jnp.round(members * (sizes[block] / sizes.sum()))
+    return from_blocks(others, sizes.at[block].set(0), members - gone)

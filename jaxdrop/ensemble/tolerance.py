@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.ensemble.blocks import Sampler, block_sizes
+from jaxdrop.engine.rows import count_rows, even_chunk
+from jaxdrop.ensemble.blocks import Sampler
 from jaxdrop.ensemble.models import Model
-from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks, standard_error
+from jaxdrop.ensemble.result import Ensemble, from_blocks, standard_error
 from jaxdrop.ensemble.summary import Summary, merge
 from jaxdrop.nets.heads import Softmax
-from jaxdrop.rows import count_rows, even_chunk
-from jaxdrop.xla import kernel
 
 STAGE = 128  # members between two looks at the error
 _CHUNK = 256  # rows: small, so that little work is spent on rows that have stopped
@@ -28,20 +27,20 @@ class _Progress(NamedTuple):
     active: Array
 
 
-@kernel(static=["most", "stratified"])
 def sample_until(
     key: PRNGKeyArray,
     model: Model,
     x: Any,
     y: Array | None,
+    sizes: Any,
+    settings: tuple[int, bool, int],
     tolerance: Array,
-    most: int,
-    stratified: bool,
-) -> Ensemble:
-    rows, last = count_rows(x), math.ceil(most / STAGE)
-    sizes = block_sizes(most // last)
+    last: int,
+) -> tuple[Ensemble, Summary]:
+    """Up to `last` stages, each with blocks of these `sizes`. Also returns the blocks."""
+    rows = count_rows(x)
     plan = model.plan(x, even_chunk(rows, _CHUNK))
-    sampler = Sampler(plan, model.head, int(sizes.max()), stratified)
+    sampler = Sampler(plan, model.head, *settings)
     # Near 0 or 1, a rare member can move a probability by 1 / members without having been seen
     # in the spread so far. So the count must also bring that below the tolerance.
     least = 1 / tolerance if isinstance(model.head, Softmax) else 0
@@ -95,7 +94,5 @@ def sample_until(
     _, progress = jax.lax.while_loop(
         lambda state: (state[0] < last) & state[1].active.any(), run_stage, (jnp.int32(0), start)
     )
-    result = from_blocks(
-        Blocks(progress.summary, jnp.asarray(sizes)), progress.stages * sizes.sum()
-    )
-    return dataclasses.replace(result, stderr=jnp.moveaxis(progress.error, 0, -1))
+    result = from_blocks(progress.summary, jnp.asarray(sizes), progress.stages * sizes.sum())
+    return dataclasses.replace(result, stderr=jnp.moveaxis(progress.error, 0, -1)), progress.summary

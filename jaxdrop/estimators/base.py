@@ -21,7 +21,7 @@ from jaxdrop.estimators.padding import in_chunks, padded
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net, Params, init, mlp
 from jaxdrop.storage import Storable
-from jaxdrop.training.epoch import Loss
+from jaxdrop.training.step import Loss
 from jaxdrop.training.train import train
 from jaxdrop.uncertainty.calibration import conformal_threshold
 

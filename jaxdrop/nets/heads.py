@@ -41,9 +41,12 @@ class Softmax(Spec):
         chosen = y[..., None] == jnp.arange(logits.shape[-1])
         return -jnp.where(chosen, jax.nn.log_softmax(logits), 0).sum(-1)
 
-    def error(self, logits: Float[Array, "*n classes"], y: Int[Array, "*n"]) -> Array:
+    def errors(self, logits: Float[Array, "*n classes"], y: Int[Array, "*n"]) -> Array:
+        return logits.argmax(-1) != y
+
+    def overall_error(self, mean_of_errors: Any) -> Any:
         """The share of wrong labels."""
-        return jnp.mean(logits.argmax(-1) != y)
+        return mean_of_errors
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,13 @@ class Gaussian(Spec):
         mean, std = self.split(outputs)
         return (((y - mean) / std) ** 2 / 2 + jnp.log(std) + math.log(math.tau) / 2).sum(-1)
 
-    def error(self, outputs: Float[Array, "*n width"], y: Array) -> Array:
-        """The root mean squared error."""
+    def errors(self, outputs: Float[Array, "*n width"], y: Array) -> Array:
         mean = self.split(outputs)[0]
-        return jnp.sqrt(jnp.mean((mean - y.reshape(mean.shape)) ** 2))
+        return (mean - y.reshape(mean.shape)) ** 2
+
+    def overall_error(self, mean_of_errors: Any) -> Any:
+        """The root mean squared error."""
+        return jnp.sqrt(mean_of_errors)
 
 
 Head = Softmax | Gaussian

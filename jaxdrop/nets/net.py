@@ -1,6 +1,5 @@
 """The description of a net, and its parameters."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.checks import as_batch, check_count, check_key, check_rate
+from jaxdrop.checks import as_array, check_batch, check_count, check_key, check_rate
+from jaxdrop.engine.xla import kernel
 from jaxdrop.nets.heads import Head, Softmax, check_head
 from jaxdrop.nets.layers import Activation, Affine, Dense, Layer, Scale, Shape, Weights
 from jaxdrop.nets.noise import Dropout, Noise, Rate
@@ -110,13 +110,15 @@ def init(key: PRNGKeyArray, net: Net, x: Any) -> Params:
     """Draw parameters for batches like `x`. Layers without weights do not change them."""
     check_key(key)
     check_net(net)
-    return _init(key, net, (1, *as_batch("x", x).shape[1:]))
+    x = as_array("x", x)
+    check_batch("x", x)
+    return _init(key, net, x.shape[1:])
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@kernel
 def _init(key: PRNGKeyArray, net: Net, shape: Shape) -> Params:
     params: list[Weights] = []
-    x = jnp.zeros(shape)
+    x = jnp.zeros((1, *shape))
     for layer in net.layers:
         weights = layer.init(jax.random.fold_in(key, len(params)), x.shape)
         params += [weights] if layer.has_weights else []

@@ -1,1 +1,1 @@
-"""Training: a pure loop that sweeps can `vmap`, and a host function over it."""
+"""Training: an update, a pure loop of them, the ways to feed it, and `train` over all."""

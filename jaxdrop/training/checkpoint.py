@@ -10,26 +10,34 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop import storage
+from jaxdrop.engine.streams import Batches, chunks, like
+from jaxdrop.engine.xla import kernel
 from jaxdrop.keys import plain_key
 from jaxdrop.nets import forward
-from jaxdrop.training.epoch import TrainState
 from jaxdrop.training.loop import Job, Run
+from jaxdrop.training.step import Recipe, TrainState
 
 _SAVING_SHARE = 0.05  # of the time, at most
 
 
 class Checkpoint:
-    def __init__(self, path: str | os.PathLike, job: Job, start: TrainState) -> None:
+    def __init__(
+        self, path: str | os.PathLike, job: Job, start: TrainState, data: Any, validation: Any
+    ) -> None:
         self.path, self.due = path, 0.0
+        # A loader's first rows can differ from run to run.
+        sample = (
+            [np.ones(a.shape, a.dtype) for a in like(data)] if isinstance(data, Batches) else data
+        )
         self.identity: dict[str, Any] = {
-            "digest": _digest(job, start),
-            "probe": np.asarray(_probe(job, start)),
+            "digest": _digest(job, start, data, validation),
+            "probe": np.asarray(_probe(job.recipe, start, *(np.asarray(a)[:16] for a in sample))),
         }
 
-    def resume(self, run: Run, records: np.ndarray, epochs: int) -> tuple[Run, np.ndarray]:
-        """The saved run and records if there are any, or else these."""
+    def resume(self, epochs: int) -> tuple[Run, np.ndarray] | None:
+        """The saved run and its records, if there is a file."""
         if not os.path.exists(self.path):
-            return run, records
+            return None
         saved = storage.load(self.path)
         if not (
             isinstance(saved, dict)
@@ -53,32 +61,40 @@ class Checkpoint:
             self.due = began + (time.perf_counter() - began) / _SAVING_SHARE
 
 
-def _digest(job: Job, start: TrainState) -> str:
+def _digest(job: Job, start: TrainState, *data: Any) -> str:
     recipe, digest = job.recipe, hashlib.sha256()
-    layers = [
-        (type(layer).__name__, vars(layer)) for layer in (*recipe.net.layers, recipe.net.head)
-    ]
-    settings = recipe.l1, recipe.l2, recipe.max_norm, recipe.batch_size, job.patience
-    everything = jax.random.key_data(plain_key(job.key)), layers, settings, job.data, job.validation
-    for leaf in jax.tree.leaves(
-        (everything, start.params, start.epoch), is_leaf=lambda leaf: leaf is None
-    ):
-        if not callable(leaf):
-            digest.update(np.ascontiguousarray("" if leaf is None else leaf).view(np.uint8).data)
+
+    def add(tree: Any) -> None:
+        for leaf in jax.tree.leaves(tree, is_leaf=lambda leaf: leaf is None):
+            if not callable(leaf):
+                digest.update(
+                    np.ascontiguousarray("" if leaf is None else leaf).view(np.uint8).data
+                )
+
+    add([(type(part).__name__, vars(part)) for part in (*recipe.net.layers, recipe.net.head)])
+    add((recipe.l1, recipe.l2, recipe.max_norm, recipe.batch_size, job.patience))
+    add((jax.random.key_data(plain_key(job.key)), start.params, start.epoch))
+    for each in data:
+        if isinstance(each, Batches):  # a loader may shuffle or augment, so only its shapes count
+            add([part.shape for part in like(each)])
+        else:
+            for chunk in [None] if each is None else chunks(each, 4096):
+                add(chunk)
     return digest.hexdigest()
 
 
-@jax.jit
-def _probe(job: Job, start: TrainState) -> Any:
+@kernel
+def _probe(recipe: Recipe, start: TrainState, x: Any, y: Any) -> Any:
     """Functions cannot be hashed, so the loss and the optimiser are known by what they return."""
-    recipe, (x, y) = job.recipe, job.data
 
     def loss(params: Any) -> jax.Array:
-        return recipe.mean_loss(forward.run(recipe.net.steps(params), x[:16]), y[:16])
+        return recipe.losses(forward.mean_outputs(x, recipe.net, params), y).mean()
 
     def update(state: Any, step: jax.Array) -> tuple[Any, Any]:
         grads = jax.tree.map(lambda leaf: jnp.cos(leaf + step), start.params)
-        updates, state = recipe.update(grads, state, start.params, loss(start.params), loss)
+        updates, state = recipe.optimizer.update(
+            grads, state, start.params, loss(start.params), loss
+        )
         return state, sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(updates))
 
     return jnp.append(

@@ -1,29 +1,30 @@
 """The pure training loop: epochs, validation, early stopping and the watch for divergence."""
 
-import math
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxdrop.checks import as_batch, as_rows, check_count, check_key, check_positive
-from jaxdrop.nets import forward
-from jaxdrop.nets.heads import Softmax
-from jaxdrop.nets.net import Net, Params, check_net
-from jaxdrop.rows import CELLS, even_chunk, map_rows
-from jaxdrop.training.epoch import Data, Loss, Recipe, TrainState, run_epoch
+from jaxdrop.engine.devices import constrain
+from jaxdrop.engine.rows import CELLS, even_chunk, map_rows
+from jaxdrop.engine.rowwise import footprint
+from jaxdrop.engine.xla import kernel
+from jaxdrop.nets.forward import mean_outputs
+from jaxdrop.nets.net import Params
+from jaxdrop.training.epoch import run_batches
+from jaxdrop.training.order import shuffled
+from jaxdrop.training.step import Part, Recipe, TrainState
 
 _BLOW_UP = 1e5  # a loss this many times the first batch's has diverged, though it is finite
+_PADDED_CHUNK = 256  # rows: small, so that little work is spent on padding
 
 
 class History(NamedTuple):
     """One entry an epoch. Validation uses the mean net, and is None without validation data.
 
     Attributes:
-        loss: The mean over the epoch's cases, under their masks and without penalties.
+        loss: The mean over the epoch's rows, under their masks and without penalties.
         validation_loss: The same loss on the validation data.
         validation_error: The share of wrong labels, or the root mean squared error. It is NaN
             if a custom loss takes targets of another form than the head's.
@@ -37,7 +38,7 @@ class History(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A run between two epochs."""
+    """A run between two epochs. Its losses are infinite until they are known."""
 
     state: TrainState
     best: TrainState | None  # by validation loss, if it stops early
@@ -51,183 +52,80 @@ class Run(NamedTuple):
         return self.state if self.best is None else self.best
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Job:
-    """Everything about a run that stays the same from epoch to epoch."""
+class Job(NamedTuple):
+    """The settings that stay the same from epoch to epoch."""
 
     key: PRNGKeyArray
     recipe: Recipe
-    data: Data
-    validation: Data | None
-    patience: Any
-    has_error: bool = field(metadata={"static": True})
+    patience: Array | None
+    has_error: bool  # whether the validation targets have the head's own form
 
 
-def fit(
-    key: PRNGKeyArray,
-    net: Net,
-    params: Params | TrainState,
-    data: Data,
-    *,
-    epochs: int,
-    **options: Any,
-) -> tuple[TrainState, History]:
-    """`train` as a pure function, to put under `jit`, `vmap` and `grad`.
+@kernel
+def score(job: Job, params: Params, validation: Part) -> Array:
+    """The mean net's mean loss and mean error on these rows."""
+    (x, y, rows), net = validation, job.recipe.net
+    most = CELLS // footprint(mean_outputs, x, net, params).width
+    chunk = even_chunk(len(x), most if rows is None else min(most, _PADDED_CHUNK))
 
-    It has the options of `train`, except `checkpoint` and `progress`.
-    Keys, rates, learning rates, penalties and data may all be traced, so a sweep compiles once.
-    The history has NaN for the epochs after a run stops. One that diverges keeps its last sound
-    state and sets `history.diverged`.
+    def predict(x: Array) -> Array:
+        return mean_outputs(constrain(x, job.recipe.mesh, axis=0), net, params)
 
-    >>> import jaxdrop as jd
-    >>> key, x, y = jax.random.key(0), jnp.eye(4), jnp.arange(4)
-    >>> def final_loss(rate, learning_rate):
-    ...     net = jd.mlp((16,), 4, rate=rate)
-    ...     options = dict(optimizer=optax.adam(learning_rate), epochs=5, batch_size=2)
-    ...     return fit(key, net, jd.init(key, net, x), (x, y), **options)[1].loss[-1]
-    >>> jax.jit(jax.vmap(final_loss))(jnp.array([0.1, 0.5]), jnp.array([0.1, 0.01])).shape
-    (2,)
-    """
-    epochs = check_count("epochs", epochs)
-    job, state = prepare(key, net, params, data, **options)
-    run, records = advance(job, start(job, state), epochs, epochs)
-    return run.result, as_history(job, records, run.diverged)
+    outputs = map_rows(predict, x, chunk, axis=0, needed=rows)
+    error = validation.mean(net.head.errors(outputs, y)) if job.has_error else jnp.nan
+    scores = jnp.array([validation.mean(job.recipe.losses(outputs, y)), error], float)
+    return constrain(scores, job.recipe.mesh)
 
 
-def prepare(
-    key: PRNGKeyArray,
-    net: Net,
-    params: Params | TrainState,
-    data: Data,
-    *,
-    optimizer: optax.GradientTransformation,
-    batch_size: int = 100,
-    loss: Loss | None = None,
-    validation: Data | None = None,
-    l1: Any = 0.0,
-    l2: Any = 0.0,
-    max_norm: Any = None,
-    patience: int | None = None,
-) -> tuple[Job, TrainState]:
-    """Check the arguments of `train` or `fit`."""
-    check_key(key)
-    check_net(net)
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise ValueError(
-            f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}"
-        )
-    if patience is not None and validation is None:
-        raise ValueError(f"patience={patience} needs validation data to stop on")
-    if max_norm is not None:
-        check_positive("max_norm", max_norm)
-    patience = None if patience is None else check_count("patience", patience)
-    penalties = _as_penalty("l1", l1), _as_penalty("l2", l2)
-    recipe = Recipe(
-        net, *penalties, max_norm, optimizer, loss, check_count("batch_size", batch_size)
-    )
-    state = params if isinstance(params, TrainState) else None
-    weights = params if state is None else state.params
-    data, has_error = _as_data("data", recipe, weights, data)
-    if validation is not None:
-        validation, has_error = _as_data("validation", recipe, weights, validation)
-    job = Job(key, recipe, data, validation, patience, has_error)
-    if state is None:
-        return job, _new_state(recipe, weights)
-    if len({jax.tree.structure(s) for s in (state, _new_state.eval_shape(recipe, weights))}) > 1:
-        raise ValueError("params is the state of another kind of optimizer; pass state.params")
-    return job, state
+@kernel
+def start(state: TrainState, scores: Array | None) -> Run:
+    """With validation `scores`, the run stops early. The weights that it starts from are then the
+    ones to beat, so carrying on can never make things worse."""
+    unknown = jnp.asarray(jnp.inf, float)
+    best = (None, unknown) if scores is None else (state, jnp.fmin(scores[0], unknown))
+    return Run(state, *best, unknown, jnp.bool(True), jnp.bool(False))
 
 
-def _as_penalty(name: str, value: Any) -> Any:
-    check_positive(name, value, or_zero=True)
-    return None if isinstance(value, int | float) and value == 0 else value
+@kernel
+def finish_epoch(
+    job: Job, run: Run, state: TrainState, loss: Array, first: Array, scores: Array | None
+) -> tuple[Run, Array]:
+    """The run after an epoch that led to `state`, and that epoch's line of the history."""
+    first = jnp.where(jnp.isinf(run.first_loss), first, run.first_loss)
+    finite = jnp.stack([jnp.isfinite(leaf.sum()) for leaf in jax.tree.leaves(state.params)]).all()
+    sound = finite & (jnp.abs(loss) < _BLOW_UP * (1 + jnp.abs(first)))
+    state = _choose(sound, state._replace(epoch=state.epoch + 1), run.state)
+    held_out, error = (jnp.nan, jnp.nan) if scores is None else scores
+    record = jnp.array([loss, held_out, job.recipe.net.head.overall_error(error)], float)
+    best, best_loss, active = run.best, run.best_loss, sound
+    if best is not None:
+        better = sound & (record[1] < best_loss)
+        best, best_loss = _choose(better, (state, record[1]), (best, best_loss))
+        active &= state.epoch - best.epoch < job.patience
+    return constrain((Run(state, best, best_loss, first, active, ~sound), record), job.recipe.mesh)
 
 
-def _as_data(name: str, recipe: Recipe, params: Params, data: Any) -> tuple[Data, bool]:
-    """The checked pair, and whether its targets have the head's own form."""
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise ValueError(f"{name} must be a pair (x, y), got {type(data).__name__}")
-    prefix, head = "" if name == "data" else f"{name} ", recipe.net.head
-    x, y = as_batch(f"{prefix}x", data[0]), as_rows(f"{prefix}y", data[1])
-    if len(x) != len(y):
-        raise ValueError(f"{prefix}x and y must have equally many rows, got {len(x)} and {len(y)}")
-    shape = _outputs.eval_shape(recipe.net, params, x).shape
-    if isinstance(head, Softmax):
-        usual = shape[-1] > 1 and y.shape == shape[:-1] and jnp.issubdtype(y.dtype, jnp.integer)
-    else:
-        usual = y.size * head.width(1) == math.prod(shape)
-    if usual or recipe.loss is None:
-        checked = head.targets(f"{prefix}y", y, shape)
-        y = checked if recipe.loss is None else y  # a custom loss gets y as it was given
-    return (jnp.asarray(x), jnp.asarray(y)), usual
-
-
-@jax.jit
-def _new_state(recipe: Recipe, params: Params) -> TrainState:
-    return TrainState(tuple(params), recipe.optimizer.init(tuple(params)), jnp.int32(0))
-
-
-@jax.jit
-def _outputs(net: Net, params: Params, x: Array) -> Array:
-    steps = net.steps(params)
-    chunk = even_chunk(len(x), CELLS // max(map(math.prod, forward.shapes(steps, x[:1]))))
-    return map_rows(lambda rows: forward.run(steps, rows), x, chunk, axis=0)
-
-
-def _validate(job: Job, params: Params) -> list[Array | float]:
-    if job.validation is None:
-        return [jnp.nan, jnp.nan]
-    (x, y), net = job.validation, job.recipe.net
-    outputs = _outputs(net, params, x)
-    return [
-        job.recipe.mean_loss(outputs, y),
-        net.head.error(outputs, y) if job.has_error else jnp.nan,
-    ]
-
-
-@jax.jit
-def start(job: Job, state: TrainState) -> Run:
-    unset = jnp.asarray(jnp.nan, float)
-    if job.patience is None:
-        return Run(state, None, unset, unset, jnp.bool(True), jnp.bool(False))
-    # The weights it starts from are the ones to beat, so carrying on can never make things worse.
-    loss = jnp.asarray(_validate(job, state.params)[0], float)
-    return Run(state, state, loss, unset, jnp.bool(True), jnp.bool(False))
-
-
-def advance(job: Job, run: Run, epochs: int | Array, slots: int) -> tuple[Run, Array]:
+@kernel
+def run_epochs(
+    job: Job, run: Run, data: Part, validation: Part | None, epochs: int | Array, slots: int
+) -> tuple[Run, Array]:
     """Run up to `epochs` <= `slots` epochs. Returns their records, and NaN in the other slots."""
     blank = jnp.full((slots, 3), jnp.nan, float)
 
-    def one_epoch(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
+    def run_epoch(run: Run) -> tuple[Run, Array]:
+        unshuffled = data.count <= job.recipe.batch_size  # a single batch needs no order
+        order = shuffled(job.key, run.state.epoch, len(data.x), ~jnp.bool(unshuffled) * data.count)
+        state, total, first = run_batches(job.key, job.recipe, run.state, data, order)
+        scores = None if validation is None else score(job, state.params, validation)
+        return finish_epoch(job, run, state, total / data.count, first, scores)
+
+    def unless_stopped(index: Array, carry: tuple[Run, Array]) -> tuple[Run, Array]:
         run, records = carry
-        run, record = jax.lax.cond(run.active, lambda: _next(job, run), lambda: (run, blank[0]))
+        run, record = jax.lax.cond(run.active, run_epoch, lambda run: (run, blank[0]), run)
         return run, records.at[index].set(record)
 
-    return jax.lax.fori_loop(0, epochs, one_epoch, (run, blank))
-
-
-def _next(job: Job, run: Run) -> tuple[Run, Array]:
-    state, loss, first = run_epoch(job.key, job.recipe, run.state, job.data)
-    first = jnp.where(jnp.isnan(run.first_loss), first, run.first_loss)
-    finite = jnp.stack([jnp.isfinite(leaf.sum()) for leaf in jax.tree.leaves(state.params)]).all()
-    sound = finite & (jnp.abs(loss) < _BLOW_UP * (1 + jnp.abs(first)))
-    state = _choose(sound, state, run.state)
-    record = jnp.array([loss, *_validate(job, state.params)], float)
-    best, best_loss, active = run.best, run.best_loss, sound
-    if best is not None:
-        better = sound & (record[1] < jnp.nan_to_num(best_loss, nan=jnp.inf))
-        best, best_loss = _choose(better, (state, record[1]), (best, best_loss))
-        active &= state.epoch - best.epoch < job.patience
-    return Run(state, best, best_loss, first, active, ~sound), record
+    return constrain(jax.lax.fori_loop(0, epochs, unless_stopped, (run, blank)), job.recipe.mesh)
 
 
 def _choose(condition: Array, yes: Any, no: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
-
-
-def as_history(job: Job, records: Any, diverged: Array) -> History:
-    loss, *validation = records.T
-    validation_loss, error = (None, None) if job.validation is None else validation
-    return History(loss, validation_loss, error, diverged)

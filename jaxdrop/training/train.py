@@ -1,27 +1,33 @@
-"""Training from the host: a progress bar, a history of the right length, an error on divergence."""
+"""`train`: the loop, with a progress bar, checkpoints and an error on divergence."""
 
 import os
 import sys
 import time
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from jaxdrop.checks import check_count, is_concrete
-from jaxdrop.nets.net import Net, Params
-from jaxdrop.training import loop
+from jaxdrop.checks import check_count, check_key
+from jaxdrop.engine.devices import as_mesh, fetch, place
+from jaxdrop.engine.rows import count_rows, round_up
+from jaxdrop.engine.streams import known_rows
+from jaxdrop.engine.xla import is_traced
+from jaxdrop.nets.net import Net, Params, check_net
+from jaxdrop.training import inputs
 from jaxdrop.training.checkpoint import Checkpoint
-from jaxdrop.training.epoch import Data, Loss, TrainState
-from jaxdrop.training.loop import History
-from jaxdrop.xla import kernel
+from jaxdrop.training.feeds import MOST_EPOCHS, Resident, Streamed, feed
+from jaxdrop.training.loop import History, Job, Run, start
+from jaxdrop.training.optimizers import Optimizer
+from jaxdrop.training.step import Loss, Recipe, TrainState
 
-_SLOTS = 512  # the most epochs between two updates of the progress bar
-_SECONDS = 0.2  # and the time that they should take
-
-_advance = kernel(static=["slots"])(loop.advance)
+_BATCH_SIZE = 100
+_SECONDS = 0.2  # between two updates of the progress bar
 
 
 class DivergenceError(FloatingPointError):
@@ -39,39 +45,47 @@ def train(
     key: PRNGKeyArray,
     net: Net,
     params: Params | TrainState,
-    data: Data,
+    data: Any,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
-    batch_size: int = 100,
+    batch_size: int | None = None,
     loss: Loss | None = None,
-    validation: Data | None = None,
-    l1: float = 0.0,
-    l2: float = 0.0,
-    max_norm: float | None = None,
+    validation: Any = None,
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    max_norm: Any = None,
     patience: int | None = None,
+    mesh: Mesh | None = None,
     checkpoint: str | os.PathLike | None = None,
     progress: bool | None = None,
 ) -> tuple[TrainState, History]:
-    """Train a net, with a fresh mask for every case.
+    """Train a net, with a fresh mask for every row.
+
+    Under `sweep`, `jit`, `vmap` and `grad` it is a pure function, whose keys, rates, penalties and
+    data may be traced. The history then has NaN for the epochs after a run stops, and a run that
+    diverges keeps its last sound state and sets `history.diverged`.
 
     Args:
         key: Decides the order of the rows and the masks.
         net: The net.
         params: Its parameters, or the state that an earlier call returned. With the same key,
             2 epochs and 2 more give the same weights as 4.
-        data: The pair (x, y).
-        optimizer: Any optax optimiser. Pass the same object again to reuse the compiled loop.
+        data: The pair (x, y), which may be memory-mapped and is shuffled in each epoch. Or an
+            iterable of such pairs, which is read in its own order in each epoch.
+        optimizer: Any optax optimiser.
         epochs: How many passes over the data.
-        batch_size: Rows for each update. The last batch of an epoch takes whatever is left.
+        batch_size: Rows for each update: by default 100, or as many as an iterable's first batch
+            has. The last batch of an epoch takes whatever is left.
         loss: `loss(outputs, y)` for a batch, one value a row or their mean. By default, the
             negative log-likelihood under the net's head.
-        validation: A pair (x, y) on which the mean net is measured after each epoch.
+        validation: Data on which the mean net is measured after each epoch.
         l1: Adds l1 * sum |w| to the mean loss.
         l2: Adds l2 * sum w^2 to the mean loss.
         max_norm: After each update, limits the length of each unit's incoming weights.
         patience: Stop after this many epochs without a lower validation loss, and return the
             state that had the lowest.
+        mesh: Devices that divide each batch among them.
         checkpoint: A file to save the run in between epochs. If it exists, the same call carries
             on from it, and ends with the weights of a run that was never interrupted.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
@@ -79,41 +93,44 @@ def train(
     Raises:
         DivergenceError: The loss or the weights blew up.
     """
-    epochs = check_count("epochs", epochs)
-    job, state = loop.prepare(
-        key,
+    check_key(key)
+    check_net(net)
+    epochs, mesh, wrapped = check_count("epochs", epochs), as_mesh(mesh), Optimizer(optimizer)
+    if patience is not None and validation is None:
+        raise ValueError(f"patience={patience} needs validation data to stop on")
+    if checkpoint is not None and is_traced():
+        raise ValueError("checkpoint= cannot be used under sweep, jit, vmap or grad")
+    state = inputs.as_state(wrapped, net, params)
+    model = net, state.params
+    data = inputs.as_data("data", data, *model, loss, epochs + inputs.needs_total(net))
+    if validation is not None:
+        reads = epochs + (patience is not None)
+        validation = inputs.as_data("validation", validation, *model, loss, reads)
+    recipe = Recipe(
         net,
-        params,
-        data,
-        optimizer=optimizer,
-        batch_size=batch_size,
-        loss=loss,
-        validation=validation,
-        l1=l1,
-        l2=l2,
-        max_norm=max_norm,
-        patience=patience,
+        wrapped,
+        loss,
+        _batch_size(batch_size, data),
+        inputs.as_setting("l1", l1, or_zero=True),
+        inputs.as_setting("l2", l2, or_zero=True),
+        inputs.as_setting("max_norm", max_norm),
+        mesh,
+        inputs.count_total(data, net),
     )
-    if not is_concrete((job, state)):
-        raise ValueError("train runs on the host; under jit, vmap or grad, use fit")
-    run, records, count = loop.start(job, state), np.empty((0, 3), np.float32), 1
-    saver = None if checkpoint is None else Checkpoint(checkpoint, job, state)
-    if saver is not None:
-        run, records = saver.resume(run, records, epochs)
-    with _progress_bar(len(records), epochs, progress) as bar:
-        while len(records) < epochs and run.active:
-            began, before = time.perf_counter(), int(run.state.epoch)
-            run, new = _advance(job, run, min(count, epochs - len(records)), _SLOTS)
-            done = int(run.state.epoch) - before + int(run.diverged)
-            records = np.concatenate([records, np.asarray(new)[:done]])
-            count = int(np.clip(count * _SECONDS / (time.perf_counter() - began), 1, _SLOTS))
-            if saver is not None and not run.diverged:
-                saver.save(run, records, last=len(records) == epochs or not run.active)
-            shown = zip(("loss", "validation"), records[-1], strict=False)
-            bar.set_postfix({k: v for k, v in shown if not np.isnan(v)}, refresh=False)
-            bar.update(done)
-    history = loop.as_history(job, records, run.diverged)
-    if run.diverged:
+    wait = None if patience is None else jnp.asarray(check_count("patience", patience))
+    job = Job(key, recipe, wait, validation is not None and inputs.fits_head(validation, *model))
+    saver = None if checkpoint is None else Checkpoint(checkpoint, job, state, data, validation)
+
+    job, state = place((job, state), mesh)
+    source = feed(job, state.params, data, validation)
+    run = start(state, None if patience is None else source.score(state.params))
+    if is_traced():
+        run, records = source.advance(run, epochs)
+    else:
+        run, records = _watch(source, run, epochs, saver, progress)
+    losses, *scores = records.T
+    history = History(losses, *([None, None] if validation is None else scores), run.diverged)
+    if not is_traced() and run.diverged:
         raise DivergenceError(
             f"training diverged in epoch {int(run.state.epoch) + 1}, with loss "
             f"{records[-1, 0]:.3g}; lower the learning rate, or scale the data",
@@ -123,7 +140,40 @@ def train(
     return run.result, history
 
 
-def _progress_bar(done: int, epochs: int, progress: bool | None) -> Any:
+def _batch_size(asked: int | None, data: Any) -> int:
+    rows = known_rows(data)
+    if asked is None:
+        asked = count_rows(data.first) if rows is None else _BATCH_SIZE
+    return min(check_count("batch_size", asked), round_up(rows or asked))
+
+
+def _watch(
+    source: Resident | Streamed, run: Run, epochs: int, saver: Checkpoint | None, progress: Any
+) -> tuple[Run, np.ndarray]:
+    """Advance a few epochs at a time, and between them report and save."""
+    mesh, records, count = source.job.recipe.mesh, np.empty((0, 3), np.float32), 1
+    if saver is not None and (saved := saver.resume(epochs)) is not None:
+        run, records = place(saved[0], mesh), saved[1]
+    # Processes that share a mesh must all make the same calls, whatever their clocks say.
+    alone = mesh is None or not mesh.is_multi_process
+    leads = alone or jax.process_index() == mesh.devices.flat[0].process_index  # type: ignore[union-attr]
     if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(initial=done, total=epochs, unit="epoch", leave=False, disable=not progress)
+        progress = leads and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    with tqdm(
+        initial=len(records), total=epochs, unit="epoch", leave=False, disable=not progress
+    ) as bar:
+        while len(records) < epochs and run.active:
+            began, before = time.perf_counter(), int(run.state.epoch)
+            run, new = source.advance(run, min(count, epochs - len(records)))
+            done = int(run.state.epoch) - before + int(run.diverged)
+            records = np.concatenate([records, np.asarray(new)[:done]])
+            if alone:
+                count = int(
+                    np.clip(done * _SECONDS / (time.perf_counter() - began), 1, MOST_EPOCHS)
+                )
+            if saver is not None and leads and not run.diverged:
+                saver.save(run, records, last=len(records) == epochs or not run.active)
+            shown = zip(("loss", "validation"), records[-1], strict=False)
+            bar.set_postfix({k: v for k, v in shown if not np.isnan(v)}, refresh=False)
+            bar.update(done)
+    return fetch(run, mesh), records

@@ -101,26 +101,24 @@ def test_divergence_stops_and_keeps_the_last_sound_state(learning_rate):
 
 
 def test_a_sweep_is_one_vmap_that_equals_separate_runs():
-    def run(key, rate, learning_rate, method=jd.fit):
+    def run(key, rate, learning_rate):
         net, optimizer = jd.mlp((16,), 3, rate=rate), optax.sgd(learning_rate)
-        return method(key, net, PARAMS, IRIS.train, optimizer=optimizer, epochs=3, batch_size=40)
+        return jd.train(key, net, PARAMS, IRIS.train, optimizer=optimizer, epochs=3, batch_size=40)
 
     keys = jax.random.split(KEY, 3)
-    states, histories = jax.jit(jax.vmap(run))(
-        keys, jnp.array([0.1, 0.4, 0.4]), jnp.array([0.01, 0.05, 1e30])
+    states, histories = jd.sweep(
+        run, keys, jnp.array([0.1, 0.4, 0.4]), jnp.array([0.01, 0.05, 1e30])
     )
     assert histories.diverged.tolist() == [False, False, True]
     assert np.isnan(histories.loss[2, 1:]).all()
-    assert_trees_close(
-        jax.tree.map(lambda a: a[1], states), run(keys[1], 0.4, 0.05, jd.train)[0], 1e-5
-    )
+    assert_trees_close(jax.tree.map(lambda a: a[1], states), run(keys[1], 0.4, 0.05)[0], 1e-5)
 
 
 def test_gradient_through_training():
     @jax.jit
     def loss(learning_rate):
         options = {"optimizer": optax.sgd(learning_rate), "epochs": 2, "batch_size": 120}
-        return jd.fit(KEY, jd.mlp((16,), 3, activation="tanh"), PARAMS, IRIS.train, **options)[
+        return jd.train(KEY, jd.mlp((16,), 3, activation="tanh"), PARAMS, IRIS.train, **options)[
             1
         ].loss[-1]
 

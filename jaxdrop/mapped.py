@@ -1,0 +1,45 @@
+"""Reading memory-mapped arrays without keeping the pages that were read."""
+
+import mmap
+from collections.abc import Iterator
+
+import numpy as np
+
+_WINDOW = 2**24  # bytes
+
+
+def windows(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The first row's number and the rows, of slices of a few megabytes."""
+    rows = max(_WINDOW // array[:1].nbytes, 1)
+    for start in range(0, len(array), rows):
+        yield start, array[start : start + rows]
+        release(array[start : start + rows])
+
+
+def take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """Copy `array[rows]` to `out`. A file is read from front to back."""
+    if _mapping(array) is None:
+        out[...] = array[rows]
+        return
+    order = rows.argsort()
+    rows = rows[order]
+    for start, window in windows(array):
+        inside = slice(*rows.searchsorted([start, start + len(window)]))
+        out[order[inside]] = window[rows[inside] - start]
+
+
+def release(view: np.ndarray) -> None:
+    """Give the pages under a view of a file back. They are read again if they are needed."""
+    if (mapping := _mapping(view)) is not None and hasattr(mmap, "MADV_DONTNEED"):
+        origin = np.frombuffer(mapping, np.uint8).ctypes.data
+        start, stop = (address - origin for address in np.lib.array_utils.byte_bounds(view))
+        start -= start % mmap.PAGESIZE
+        mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
+
+
+def _mapping(array: np.ndarray) -> mmap.mmap | None:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    # In copy-on-write mode, the pages may hold changes that the file does not.
+    shared = isinstance(array, np.memmap) and array.mode != "c"
+    return array.base if shared and isinstance(array.base, mmap.mmap) else None
