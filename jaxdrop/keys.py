@@ -60,6 +60,13 @@ def stratify(base: PRNGKeyArray, index: Any, size: Any) -> PRNGKeyArray:
     return jax.random.wrap_key_data(_pack(base, place), impl=_STRATIFIED)
 
 
+def permutation(key: PRNGKeyArray, size: int) -> Array:
+    """A place for each of range(size), without a sort. Each alone is exactly uniform."""
+    seed, pivot = jnp.broadcast_to(jax.random.bits(key, (2, 1), jnp.uint32), (2, size))
+    places = _permute(jnp.arange(size, dtype=jnp.uint32), seed, jnp.uint32(size))
+    return _reflect(places, pivot, jnp.uint32(size)).astype(int)
+
+
 def _base(data: UInt32[Array, " words"]) -> PRNGKeyArray:
     return jax.random.wrap_key_data(data[:2], impl="threefry2x32")
 

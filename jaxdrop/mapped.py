@@ -19,7 +19,7 @@ def windows(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 def take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Copy `array[rows]` to `out`. A file is read from front to back."""
     if _mapping(array) is None:
-        out[...] = array[rows]
+        array.take(rows, 0, out, mode="clip")  # the only mode that needs no buffer
         return
     order = rows.argsort()
     rows = rows[order]

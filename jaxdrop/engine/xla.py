@@ -1,4 +1,4 @@
-"""Compiling, and the two places where XLA's own choices are overruled."""
+"""Compiling, and the places where XLA's own choices are overruled."""
 
 import functools
 from collections.abc import Callable
@@ -87,5 +87,10 @@ def materialize(tree: Any) -> Any:
 
     It would redraw a shared mask for every row, and on a CPU it fuses through a plain barrier.
     """
-    opaque = jax.lax.optimization_barrier(True)
-    return jax.lax.cond(opaque, lambda: tree, lambda: jax.tree.map(jnp.zeros_like, tree))
+    return apart(lambda: tree)
+
+
+def apart(compute: Callable[[], Any]) -> Any:
+    """`compute()`, which XLA cannot merge with the work before or after it."""
+    opaque, shapes = jax.lax.optimization_barrier(True), jax.eval_shape(compute)
+    return jax.lax.cond(opaque, compute, lambda: jax.tree.map(jnp.zeros_like, shapes))

@@ -72,7 +72,8 @@ def _digest(job: Job, start: TrainState, *data: Any) -> str:
                 )
 
     add([(type(part).__name__, vars(part)) for part in (*recipe.net.layers, recipe.net.head)])
-    add((recipe.l1, recipe.l2, recipe.max_norm, recipe.batch_size, job.patience))
+    add((recipe.l1, recipe.l2, recipe.max_norm, job.patience))
+    add((recipe.batch_size, recipe.shared_masks, recipe.bfloat16))
     add((jax.random.key_data(plain_key(job.key)), start.params, start.epoch))
     for each in data:
         if isinstance(each, Batches):  # a loader may shuffle or augment, so only its shapes count

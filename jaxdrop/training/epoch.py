@@ -29,12 +29,13 @@ def run_batches(
     keys = jnp.vectorize(jax.random.fold_in)(epoch_keys(key, state.epoch)[1], numbers)
 
     def draw(keys: PRNGKeyArray) -> list[Array]:
-        return forward.draw_each(keys, steps, with_rows(data.x, size))
+        return recipe.draw(keys, state.params, with_rows(data.x, size))
 
     # A tiny step is all overhead, so draw the masks of all steps at once.
     cells = count_cells(jax.eval_shape(draw, keys[0]))
     learned = any(isinstance(layer, Noise) and layer.has_weights for layer, _ in steps)
-    ahead = cells * slots <= CELLS and cells <= _TINY and not learned
+    small = cells <= _TINY or recipe.shared_masks
+    ahead = small and cells * slots <= CELLS and not learned
     counts = jnp.clip(data.count - size * jnp.arange(slots), 0, size)
 
     def visit(index: Any, carry: Any, draws: Draws, length: int) -> tuple[TrainState, Array]:

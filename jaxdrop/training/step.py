@@ -10,10 +10,12 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.engine.devices import constrain
+from jaxdrop.engine.rows import with_rows
 from jaxdrop.engine.xla import materialize
 from jaxdrop.nets import forward
-from jaxdrop.nets.net import Net, Params
+from jaxdrop.nets.net import Net, Params, Step
 from jaxdrop.nets.noise import Noise
+from jaxdrop.training import bfloat16, shared_masks
 from jaxdrop.training.optimizers import Optimizer
 from jaxdrop.training.weights import limit_norms, penalty
 
@@ -58,8 +60,21 @@ class Recipe(NamedTuple):
     l1: Array | None
     l2: Array | None
     max_norm: Array | None
+    shared_masks: bool
+    bfloat16: bool
     mesh: Mesh | None
     total: Any  # rows in the training set, which share the noise layers' penalties
+
+    def steps(self, params: Params, x: Any) -> list[Step]:
+        """The net as it is trained on batches like `x`."""
+        steps = self.net.steps(params)
+        if self.shared_masks:
+            steps = shared_masks.counted(steps, forward.shapes(steps, x))
+        return bfloat16.rounded(steps) if self.bfloat16 else steps
+
+    def draw(self, keys: PRNGKeyArray, params: Params, x: Any) -> list[Array]:
+        x = with_rows(x, 1) if self.shared_masks else x
+        return forward.draw_each(keys, self.steps(params, x), x)
 
     def losses(self, outputs: Array, y: Array) -> Array:
         losses, rows = (self.loss or self.net.head.loss)(outputs, y), len(outputs)
@@ -78,11 +93,9 @@ def update(
     x, y = constrain((batch.x, batch.y), recipe.mesh, axis=0)
 
     def objective(params: Params) -> tuple[Array, Array]:
-        steps = recipe.net.steps(params)
         # Stored, because the backward pass needs them too.
-        masks = (
-            draws if isinstance(draws, list) else materialize(forward.draw_each(draws, steps, x))
-        )
+        masks = draws if isinstance(draws, list) else materialize(recipe.draw(draws, params, x))
+        steps, masks = shared_masks.narrowed(recipe.steps(params, x), masks)
         values = forward.trace(steps, x, masks)
         loss = batch.mean(recipe.losses(values[-1], y))
         of_noise = sum(
@@ -90,7 +103,8 @@ def update(
             for (layer, weights), value in zip(steps, values, strict=False)
             if isinstance(layer, Noise)
         )
-        return loss + of_noise / recipe.total + penalty(steps, recipe.l1, recipe.l2), loss
+        of_weights = penalty(recipe.net.steps(params), recipe.l1, recipe.l2)
+        return loss + of_noise / recipe.total + of_weights, loss
 
     (value, loss), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
     updates, optimizer_state = recipe.optimizer.update(

@@ -56,6 +56,8 @@ def train(
     l2: Any = 0.0,
     max_norm: Any = None,
     patience: int | None = None,
+    shared_masks: bool = False,
+    bfloat16: bool = False,
     mesh: Mesh | None = None,
     checkpoint: str | os.PathLike | None = None,
     progress: bool | None = None,
@@ -85,6 +87,10 @@ def train(
         max_norm: After each update, limits the length of each unit's incoming weights.
         patience: Stop after this many epochs without a lower validation loss, and return the
             state that had the lowest.
+        shared_masks: Draw one mask for each batch, and multiply only its kept units. Updates of
+            a wide net are then quicker but noisier.
+        bfloat16: Round the factors of dense layers' products to bfloat16, which is quicker where
+            the processor has it. Weights, sums and validation stay in float32.
         mesh: Devices that divide each batch among them.
         checkpoint: A file to save the run in between epochs. If it exists, the same call carries
             on from it, and ends with the weights of a run that was never interrupted.
@@ -114,6 +120,8 @@ def train(
         inputs.as_setting("l1", l1, or_zero=True),
         inputs.as_setting("l2", l2, or_zero=True),
         inputs.as_setting("max_norm", max_norm),
+        bool(shared_masks),
+        bool(bfloat16),
         mesh,
         inputs.count_total(data, net),
     )
