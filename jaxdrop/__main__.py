@@ -1,4 +1,4 @@
-from jaxdrop.cli import main
+from jaxdrop.cli import command
 
 if __name__ == "__main__":
-    main()
+    command()

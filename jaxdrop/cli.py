@@ -1,9 +1,13 @@
 """The `jaxdrop` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
+
+import jax
+import platformdirs
 
 from jaxdrop.commands import compare, fit, predict
 
@@ -13,6 +17,20 @@ COMMANDS = {"compare": compare, "fit": fit, "predict": predict}
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message}\n")  # one line, without the usage
+
+
+def command() -> None:
+    """`main` in a process of its own, which can keep its compiled code for the next time."""
+    folder = platformdirs.user_cache_path("jaxdrop") / "compiled"
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_compilation_cache_max_size": 2**29,
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in settings.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
+    main()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -11,6 +11,7 @@ from jaxtyping import Array
 from scipy import special
 
 from jaxdrop.ensemble.result import Ensemble, Estimate, jackknife
+from jaxdrop.gaussians import log_density
 
 Mean = Literal["geometric", "arithmetic"]
 Verdict = Literal["real", "noise", "rounding"]
@@ -55,7 +56,7 @@ def predict(ensemble: Ensemble, mean: Mean, y: np.ndarray) -> Prediction:
     else:
         spread = ensemble.geometric_variance if mean == "geometric" else ensemble.variance
         variance = np.asarray(spread, float)
-        of_product = -((y - center) ** 2 / variance + np.log(math.tau * variance)).sum(-1) / 2
+        of_product = log_density(center, variance, y).sum(-1)
     likelihood = of_product if mean == "geometric" else ensemble.log_likelihood
     return Prediction(center, variance, np.asarray(likelihood, float))
 

@@ -49,10 +49,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _classified(model: Any, train: Rows, test: Rows, classes: int) -> list[str]:
     probs, sets = np.zeros((2, len(test.x), classes))  # a rare class may be in the test rows only
-    probs[:, model.classes_], sets[:, model.classes_] = (
-        model.predict_proba(test.x),
-        model.predict_set(test.x),
-    )
+    found = model.predict_all(test.x)
+    probs[:, model.classes_], sets[:, model.classes_] = found["probabilities"], found["sets"]
     covered = sets[np.arange(len(sets)), test.y].mean()
     guess = np.mean(test.y == np.bincount(train.y).argmax())
     return [
@@ -63,10 +61,9 @@ def _classified(model: Any, train: Rows, test: Rows, classes: int) -> list[str]:
 
 
 def _regressed(model: Any, train: Rows, test: Rows) -> list[str]:
-    rmse, guess = (
-        np.sqrt(np.mean((p - test.y) ** 2)) for p in (model.predict(test.x), train.y.mean())
-    )
-    lower, upper = model.predict_interval(test.x).T
+    found = model.predict_all(test.x)
+    rmse, guess = (np.sqrt(np.mean((p - test.y) ** 2)) for p in (found["mean"], train.y.mean()))
+    lower, upper = found["intervals"].T
     covered = np.mean((lower <= test.y) & (test.y <= upper))
     return [
         f"RMSE {rmse:.4g}; the mean alone gives {guess:.4g}",

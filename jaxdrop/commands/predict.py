@@ -32,11 +32,8 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"{options.model} was not written by jaxdrop fit")
     model, classes = saved["estimator"], saved["schema"].classes
     x = read_features(options.table, saved["schema"], tables.file_format(options))
-    columns = (
-        _classes(model, x, classes, options.coverage)
-        if classes
-        else _numbers(model, x, options.coverage)
-    )
+    found = model.predict_all(x, options.coverage)
+    columns = _classes(found, np.array(classes, object)) if classes else _numbers(found)
 
     text = io.StringIO()
     csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
@@ -45,30 +42,21 @@ def run(options: argparse.Namespace) -> None:
     print(f"Wrote {len(x):,} predictions to {options.out}")
 
 
-def _classes(
-    model: Any, x: np.ndarray, classes: tuple[str, ...], coverage: float
-) -> dict[str, Any]:
-    names, sets, probs = (
-        np.array(classes, object),
-        model.predict_set(x, coverage),
-        model.predict_proba(x),
-    )
+def _classes(found: dict[str, np.ndarray], names: np.ndarray) -> dict[str, Any]:
+    probs = found["probabilities"]
     return {
         "prediction": map(_as_text, names[probs.argmax(1)]),
-        **{
-            f"probability {name}": column.round(6)
-            for name, column in zip(names, probs.T, strict=True)
-        },
-        "set": (_as_text("|".join(names[chosen])) for chosen in sets),
-        **{name: scores.round(6) for name, scores in model.predict_uncertainty(x).items()},
+        **{f"probability {name}": probs[:, index].round(6) for index, name in enumerate(names)},
+        "set": (_as_text("|".join(names[chosen])) for chosen in found["sets"]),
+        **{name: found[name].round(6) for name in ("entropy", "margin", "mutual_information")},
     }
 
 
-def _numbers(model: Any, x: np.ndarray, coverage: float) -> dict[str, Any]:
-    (lower, upper), parts = model.predict_interval(x, coverage).T, model.predict_uncertainty(x)
+def _numbers(found: dict[str, np.ndarray]) -> dict[str, Any]:
+    lower, upper = found["intervals"].T
     spreads = {"std": "variance", "noise_std": "noise", "disagreement_std": "disagreement"}
-    columns = {"prediction": model.predict(x), "lower": lower, "upper": upper}
-    return columns | {name: np.sqrt(parts[part]) for name, part in spreads.items()}
+    columns = {"prediction": found["mean"], "lower": lower, "upper": upper}
+    return columns | {name: np.sqrt(found[part]) for name, part in spreads.items()}
 
 
 def _as_text(label: str) -> str:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxdrop.uncertainty.inputs import as_probs
+from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.uncertainty.inputs import as_member_probs
 
 
 def mixture(probs: Any) -> Float[Array, "... classes"]:
@@ -15,7 +16,12 @@ def mixture(probs: Any) -> Float[Array, "... classes"]:
     >>> mixture([[0.3, 0.2, 0.5], [0.1, 0.8, 0.1]]).round(4).tolist()  # doctest: +NUMBER
     [0.2, 0.5, 0.3]
     """
-    return jnp.mean(_as_members(probs), axis=0)
+    return _mixture(as_member_probs(probs, "probs"))
+
+
+@rowwise(1, ndim=3)
+def _mixture(probs: Array) -> Array:
+    return probs.mean(0)
 
 
 def product(probs: Any) -> Float[Array, "... classes"]:
@@ -27,14 +33,10 @@ def product(probs: Any) -> Float[Array, "... classes"]:
     >>> product([[0.3, 0.2, 0.5], [0.1, 0.8, 0.1]]).tolist()  # doctest: +NUMBER
     [0.2174, 0.5020, 0.2806]
     """
-    return _product(_as_members(probs))
+    return _product(as_member_probs(probs, "probs"))
 
 
-@jax.jit
+@rowwise(1, ndim=3)
 def _product(probs: Array) -> Array:
     logs = jnp.log(jnp.where(probs == 0, 1, probs)).mean(0)
     return jax.nn.softmax(jnp.where((probs == 0).any(0), -jnp.inf, logs))
-
-
-def _as_members(probs: Any) -> Array:
-    return as_probs("probs", probs, ("members", "classes"))

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.ensemble.summary import Summary, gaussian_entropy, pool
-from jaxdrop.nets.gaussian_moments import safe_sqrt
+from jaxdrop.gaussians import safe_sqrt
 
 
 class Blocks(NamedTuple):

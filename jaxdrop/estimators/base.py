@@ -1,6 +1,5 @@
 """What both estimators do: scale, hold out rows, choose a rate and a length, train, calibrate."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -15,9 +14,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxdrop.checks import check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
+from jaxdrop.engine.rowwise import chunk_size, in_chunks
+from jaxdrop.ensemble.models import NetModel, cost
 from jaxdrop.ensemble.result import Ensemble, join
 from jaxdrop.ensemble.sampled import sample_ensemble
-from jaxdrop.estimators.padding import in_chunks, padded
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net, Params, init, mlp
 from jaxdrop.storage import Storable
@@ -51,7 +51,7 @@ class DropoutEstimator(BaseEstimator, Storable):
 
     RATES: ClassVar[tuple[float, ...]]
     _head: ClassVar[Head]
-    _loss: ClassVar[Loss]
+    _loss: ClassVar[Loss | None] = None
 
     def __init__(
         self,
@@ -163,22 +163,23 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _train(
         self, rows: Rows, net: Net, total: int, fold: int, validation: Rows | None = None
     ) -> Params:
-        octave = total.bit_length()  # sizes that follow it, and not the count, suit every fold
-        batch_size = 64 if octave <= 11 else 256
-        usual = _UNTUNED_UPDATES if total < MIN_ROWS else int(np.clip(2**octave // 2, 1500, 20_000))
-        data = padded(rows, batch_size)
-        epochs = math.ceil((self.updates or usual) * batch_size / len(data.x))
+        batch_size = 64 if total < 2048 else 256
+        # A few lengths of schedule serve all sizes, so that folds share their compiled loop.
+        usual = int(np.clip(2 ** total.bit_length() // 2, 1500, 20_000))
+        updates = self.updates or (_UNTUNED_UPDATES if total < MIN_ROWS else usual)
+        epochs = math.ceil(updates / math.ceil(len(rows.x) / batch_size))
+        schedule = optax.cosine_decay_schedule(self.learning_rate, updates)
         init_key, train_key, _ = self._keys(fold)
         state, _ = train(
             train_key,
             net,
-            init(init_key, net, data.x),
-            data,
-            optimizer=_adam(self.learning_rate, epochs * len(data.x) // batch_size),
+            init(init_key, net, rows.x),
+            rows,
+            optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule)),
             loss=type(self)._loss,
             epochs=epochs,
             batch_size=batch_size,
-            validation=None if validation is None else padded(validation, 64),
+            validation=validation,
             patience=None if validation is None else epochs,
             progress=False,
         )
@@ -192,11 +193,11 @@ class DropoutEstimator(BaseEstimator, Storable):
         models = [(self._keys(fold)[2], net, params) for fold, params in enumerate(nets)]
 
         def predict(x: np.ndarray) -> Any:
-            return read(
-                join([sample_ensemble(*model, x, members=self.members) for model in models])
-            )
+            options: dict[str, Any] = {"members": self.members, "blocks": True}
+            return read(join([sample_ensemble(*model, x, **options) for model in models]))
 
-        return in_chunks(predict, x)
+        size = chunk_size(len(x), cost(NetModel(net, nets[0]), x, self.members, copies=32))
+        return jax.tree.map(lambda part: part.astype(float), in_chunks(predict, [x], size, [0]))
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "conformal_scores_")
@@ -208,9 +209,3 @@ class DropoutEstimator(BaseEstimator, Storable):
         if not len(self.conformal_scores_):
             return math.inf
         return float(conformal_threshold(self.conformal_scores_, round(1 - coverage, 12)))
-
-
-@functools.lru_cache(maxsize=64)  # the same object, so that fits share their compiled loop
-def _adam(learning_rate: float, updates: int) -> optax.GradientTransformation:
-    schedule = optax.cosine_decay_schedule(learning_rate, updates)
-    return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule))

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Array
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -11,13 +10,8 @@ from sklearn.utils.validation import validate_data
 
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
-from jaxdrop.estimators.padding import in_chunks, repeated
 from jaxdrop.nets.heads import Softmax
 from jaxdrop.uncertainty import calibration, metrics
-
-
-def _weighted_loss(logits: Array, y: Array) -> Array:
-    return Softmax().loss(logits, y[:, 0]) * y[:, 1]
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):
@@ -29,7 +23,6 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
 
     RATES = (0.05, 0.25, 0.5)
     _head = Softmax()
-    _loss = _weighted_loss
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y)
@@ -46,46 +39,49 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The ensemble's probabilities after temperature scaling, in the order of `classes_`."""
-        return self._probabilities(self._features(X))
+        return self._predict(self._features(X))[0]
 
     def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Booleans, rows by classes: sets that hold the label with at least this probability."""
-        probs, threshold = self.predict_proba(X), self._threshold(coverage)
-        sets = in_chunks(lambda probs: calibration.conformal_sets(probs, threshold), probs) > 0
-        sets[np.arange(len(sets)), probs.argmax(1)] = True  # float32 can break a tie otherwise
-        return sets
+        return self._sets(self.predict_proba(X), coverage)
 
     def predict_uncertainty(self, X: Any) -> dict[str, np.ndarray]:
         """The "entropy" and "margin" of `predict_proba`, and the members' "mutual_information"."""
-        x = self._scaled(self._features(X))
-        logs, information = self._ensemble(
-            self.net_, self.params_, x, lambda e: (self._read(e), e.mutual_information)
-        )
-        scores = in_chunks(
-            lambda p: {"entropy": metrics.entropy(p), "margin": metrics.margin(p)},
-            self._tempered(logs),
-        )
-        return scores | {"mutual_information": information}
+        return _scores(*self._predict(self._features(X)))
 
-    def _probabilities(self, x: np.ndarray) -> np.ndarray:
-        return self._tempered(self._ensemble(self.net_, self.params_, self._scaled(x), self._read))
+    def predict_all(self, X: Any, coverage: float = 0.9) -> dict[str, np.ndarray]:
+        """The "probabilities", the "sets" and all of `predict_uncertainty`, from one ensemble."""
+        probs, information = self._predict(self._features(X))
+        sets = self._sets(probs, coverage)
+        return {"probabilities": probs, "sets": sets, **_scores(probs, information)}
 
-    def _tempered(self, logs: np.ndarray) -> np.ndarray:
-        return special.softmax(
-            logs / self.calibration_, axis=1
-        )  # in float64, as scikit-learn expects
+    def _predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logs, information = self._ensemble(self.net_, self.params_, self._scaled(x), self._read)
+        # In float64: scikit-learn expects rows that sum to 1 that closely.
+        return special.softmax(logs / self.calibration_, axis=1), information
 
-    def _read(self, ensemble: Any) -> np.ndarray:
-        return np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
+    def _sets(self, probs: np.ndarray, coverage: float) -> np.ndarray:
+        sets = np.array(calibration.conformal_sets(probs, self._threshold(coverage)))
+        sets[np.arange(len(sets)), probs.argmax(1)] = True  # float32 can break a tie otherwise
+        return sets
+
+    def _read(self, ensemble: Any) -> tuple[np.ndarray, np.ndarray]:
+        logs = np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
+        return logs, ensemble.mutual_information
 
     def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
-        logs, labels = repeated(predicted, y)
+        logs = predicted[0]
         # With no row wrong, the best temperature would be 0.
-        temperature = max(float(calibration.fit_temperature(logs, labels)), 0.5)
-        return float(
-            metrics.nll(calibration.apply_temperature(logs, temperature), labels)
-        ), temperature
+        temperature = max(float(calibration.fit_temperature(logs, y)), 0.5)
+        return float(metrics.nll(calibration.apply_temperature(logs, temperature), y)), temperature
 
     def _conformal_scores(self, rows: Rows) -> Any:
-        scores = calibration.class_scores(*repeated(self._probabilities(rows.x), rows.y))
-        return np.asarray(scores)[: len(rows.y)]
+        return calibration.class_scores(self._predict(rows.x)[0], rows.y)
+
+
+def _scores(probs: np.ndarray, information: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "entropy": np.array(metrics.entropy(probs), float),
+        "margin": np.array(metrics.margin(probs), float),
+        "mutual_information": information,
+    }

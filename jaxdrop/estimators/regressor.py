@@ -10,19 +10,18 @@ from sklearn.utils.validation import validate_data
 
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
-from jaxdrop.estimators.padding import repeated
 from jaxdrop.nets.heads import Gaussian
 from jaxdrop.uncertainty import calibration
 
 
-def _weighted_loss(outputs: Array, y: Array) -> Array:
+def _loss(outputs: Array, y: Array) -> Array:
     """Its value, which decides when to stop, is the squared error. Its gradient is that of the
     log-likelihood times the standard deviation, so that rows that fit badly are not given up on
     (Seitzer et al. 2022)."""
     fixed = jax.lax.stop_gradient
     mean, std = Gaussian().split(fixed(outputs))
-    loss = Gaussian().loss(outputs, y[:, :1]) * std[:, 0]
-    return ((mean[:, 0] - y[:, 0]) ** 2 + (loss - fixed(loss))) * y[:, 1]
+    loss = Gaussian().loss(outputs, y[:, None]) * std[:, 0]
+    return (mean[:, 0] - y) ** 2 + (loss - fixed(loss))
 
 
 class DropoutRegressor(RegressorMixin, DropoutEstimator):
@@ -34,7 +33,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     RATES = (0.01, 0.1, 0.3)
     _head = Gaussian()
-    _loss = _weighted_loss
+    _loss = _loss
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, y_numeric=True)
@@ -43,23 +42,32 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The ensemble's mean and, if asked, its calibrated standard deviation."""
-        mean, noise, disagreement = self._predict(self._features(X))
-        unit = self.target_scale_
-        prediction = self.target_center_ + unit * mean
-        return (prediction, unit * np.sqrt(noise + disagreement)) if return_std else prediction
+        found = self.predict_all(X)
+        return (found["mean"], np.sqrt(found["variance"])) if return_std else found["mean"]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold the target with at least this probability."""
-        mean, std = self.predict(X, return_std=True)
-        # In float64: a target such as a timestamp has more digits than JAX would keep.
-        return mean[:, None] + std[:, None] * self._threshold(coverage) * np.array([-1, 1])
+        return self.predict_all(X, coverage)["intervals"]
 
     def predict_uncertainty(self, X: Any) -> dict[str, np.ndarray]:
         """The calibrated "variance", and its parts "noise" and "disagreement"."""
-        _, noise, disagreement = (
-            part * self.target_scale_**2 for part in self._predict(self._features(X))
-        )
-        return {"variance": noise + disagreement, "noise": noise, "disagreement": disagreement}
+        found = self.predict_all(X)
+        return {name: found[name] for name in ("variance", "noise", "disagreement")}
+
+    def predict_all(self, X: Any, coverage: float = 0.9) -> dict[str, np.ndarray]:
+        """The "mean", the "intervals" and all of `predict_uncertainty`, from one ensemble."""
+        mean, *parts = self._predict(self._features(X))
+        # In float64: a target such as a timestamp has more digits than JAX would keep.
+        mean = self.target_center_ + self.target_scale_ * mean
+        noise, disagreement = (part * self.target_scale_**2 for part in parts)
+        half = np.sqrt(noise + disagreement) * self._threshold(coverage)
+        return {
+            "mean": mean,
+            "intervals": np.stack([mean - half, mean + half], axis=1),
+            "variance": noise + disagreement,
+            "noise": noise,
+            "disagreement": disagreement,
+        }
 
     def _predict(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
         mean, noise, disagreement = self._ensemble(
@@ -81,7 +89,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
         mean, noise, disagreement = predicted
-        scale = calibration.fit_variance_scale(*repeated(mean, noise + disagreement, y))
+        scale = calibration.fit_variance_scale(mean, noise + disagreement, y)
         return float(np.mean((mean - y) ** 2)), max(float(scale), 1e-6)
 
     def _allow_for_averaging(self, x: np.ndarray) -> None:
@@ -96,7 +104,4 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def _conformal_scores(self, rows: Rows) -> Any:
         mean, noise, disagreement = self._predict(rows.x)
-        scores = calibration.residual_scores(
-            *repeated(mean, noise + disagreement, self._scaled_rows(rows).y)
-        )
-        return np.asarray(scores)[: len(mean)]
+        return calibration.residual_scores(mean, noise + disagreement, self._scaled_rows(rows).y)

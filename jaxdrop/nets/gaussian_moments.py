@@ -13,11 +13,6 @@ _NODES = np.linspace(-5, 5, 40)
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 
 
-def safe_sqrt(variance: Array | float) -> Array:
-    """A square root whose gradient at 0 is 0, and not infinite."""
-    return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
-
-
 def _deviation(variance: Array) -> Array:
     return jnp.sqrt(variance + 1e-16)  # keeps ratios and gradients finite at variance 0
 

@@ -1,6 +1,5 @@
 """Heads, which say what distribution a net's outputs stand for."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxdrop.checks import as_rows, check_labels, is_concrete, require
+from jaxdrop.gaussians import log_density
 from jaxdrop.nets.layers import Shape
 from jaxdrop.nets.spec import Spec
 
@@ -96,7 +96,7 @@ class Gaussian(Spec):
     def loss(self, outputs: Float[Array, "*n width"], y: Array) -> Float[Array, "*n"]:
         """The negative log-likelihood of each row's targets."""
         mean, std = self.split(outputs)
-        return (((y - mean) / std) ** 2 / 2 + jnp.log(std) + math.log(math.tau) / 2).sum(-1)
+        return -log_density(mean, std**2, y).sum(-1)
 
     def errors(self, outputs: Float[Array, "*n width"], y: Array) -> Array:
         mean = self.split(outputs)[0]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxdrop.checks import check_positive, check_rate
-from jaxdrop.nets.gaussian_moments import safe_sqrt
+from jaxdrop.gaussians import safe_sqrt
 from jaxdrop.nets.layers import Shape, Weights
 from jaxdrop.nets.noise import Dropout, Noise, Rate
 

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxdrop.checks import check_count
+from jaxdrop.checks import check_count, is_concrete
+from jaxdrop.engine.rows import pad, round_up
+from jaxdrop.uncertainty.arrays import as_result, flat
 from jaxdrop.uncertainty.inputs import as_member_probs
-from jaxdrop.uncertainty.scores import entropy, floored_log, mutual_information
+from jaxdrop.uncertainty.scores import entropy, floored_log, information
 
 __all__ = ["Batch", "bald", "batch_bald"]
 
@@ -40,13 +43,10 @@ def bald(member_probs: Float[ArrayLike, "members rows classes"], size: int) -> B
 
     Each row is scored alone, so near copies are picked together.
     """
-    return _bald(*_as_pool(member_probs, size))
-
-
-@partial(jax.jit, static_argnames="size")
-def _bald(member_probs: Array, size: int) -> Batch:
-    scores, indices = jax.lax.top_k(mutual_information(member_probs), size)
-    return Batch(indices, scores)
+    pool, size = _as_pool(member_probs, size)
+    xp, scores = flat(information(pool))
+    indices = xp.argsort(-scores, stable=True)[:size]
+    return as_result(Batch(indices, scores[indices]))
 
 
 def batch_bald(
@@ -70,7 +70,10 @@ def batch_bald(
     [0, 2]
     """
     configurations = check_count("configurations", configurations)
-    return _batch_bald(key, *_as_pool(member_probs, size), configurations)
+    pool, size = _as_pool(member_probs, size)
+    rows = pool.shape[1]  # which shrink in every round of labelling, so pad them
+    padded = pad(np.asarray(pool), round_up(rows), axis=1) if is_concrete(pool) else pool
+    return _batch_bald(key, padded, rows, size, configurations)
 
 
 def _as_pool(member_probs: Any, size: int) -> tuple[Array, int]:
@@ -84,8 +87,10 @@ def _as_pool(member_probs: Any, size: int) -> tuple[Array, int]:
 
 
 @partial(jax.jit, static_argnames=("size", "configurations"))
-def _batch_bald(key: PRNGKeyArray, member_probs: Array, size: int, configurations: int) -> Batch:
-    members, rows, classes = member_probs.shape
+def _batch_bald(
+    key: PRNGKeyArray, member_probs: Array, rows: Array, size: int, configurations: int
+) -> Batch:
+    members, padded, classes = member_probs.shape
     entropies = jax.lax.map(entropy, member_probs)
 
     def pick(state: tuple[_Labellings, Array], key: PRNGKeyArray) -> tuple[Any, Batch]:
@@ -101,7 +106,7 @@ def _batch_bald(key: PRNGKeyArray, member_probs: Array, size: int, configuration
         jax.nn.one_hot(0, slots, dtype=entropies.dtype),
         jax.nn.log_softmax(jnp.zeros((slots, members), entropies.dtype)),
     )
-    return jax.lax.scan(pick, (start, jnp.zeros(rows, bool)), jax.random.split(key, size))[1]
+    return jax.lax.scan(pick, (start, jnp.arange(padded) >= rows), jax.random.split(key, size))[1]
 
 
 def _gains(

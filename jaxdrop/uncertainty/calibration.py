@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxdrop.engine.rows import round_up
+from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.uncertainty.arrays import average, flat, sort
 from jaxdrop.uncertainty.classification import at_labels
 from jaxdrop.uncertainty.inputs import (
     as_floats,
@@ -20,7 +23,6 @@ from jaxdrop.uncertainty.inputs import (
     as_regression,
     as_scalar,
 )
-from jaxdrop.uncertainty.ranking import sort
 from jaxdrop.uncertainty.regression import around
 
 __all__ = [
@@ -49,7 +51,12 @@ def fit_temperature(
     3.641
     """
     logits = as_logits(logits)
-    return _fit_temperature(logits, as_labels(labels, "logits", logits))
+    classes = logits.shape[-1]
+    xp, logits, labels = flat(logits, as_labels(labels, "logits", logits))
+    # Rows of equal logits do not pull on the temperature, so they can pad.
+    extra = round_up(max(xp.size(labels), 2**14 // classes)) - xp.size(labels)
+    padded = xp.pad(logits, (0, extra * classes)).reshape(-1, classes)
+    return _fit_temperature(padded, xp.pad(labels, (0, extra)))
 
 
 @jax.jit
@@ -84,7 +91,7 @@ def apply_temperature(
     return _apply_temperature(as_logits(logits), temperature)
 
 
-@jax.jit
+@rowwise(0, ndim=2)
 def _apply_temperature(logits: Array, temperature: Array) -> Array:
     return _soften(logits - logits.max(-1, keepdims=True), temperature)
 
@@ -104,12 +111,12 @@ def fit_variance_scale(
 
     It is at least 1e-18, so that a perfect fit leaves a positive variance.
     """
-    return _fit_variance_scale(*as_regression(mean, variance, targets))
+    return jnp.maximum(average(_squared_residuals(*as_regression(mean, variance, targets))), 1e-18)
 
 
-@jax.jit
-def _fit_variance_scale(mean: Array, variance: Array, targets: Array) -> Array:
-    return jnp.maximum(jnp.mean(jnp.square(targets - mean) / variance), 1e-18)
+@rowwise(0, 0, 0)
+def _squared_residuals(mean: Array, variance: Array, targets: Array) -> Array:
+    return jnp.square(targets - mean) / variance
 
 
 def conformal_threshold(scores: Float[ArrayLike, " rows"], alpha: float) -> Float[Array, ""]:
@@ -136,7 +143,7 @@ def class_scores(
     return _class_scores(*as_labelled(probs, labels))
 
 
-@jax.jit
+@rowwise(0, 0, ndim=2)
 def _class_scores(probs: Array, labels: Array) -> Array:
     return 1 - at_labels(probs, labels)
 
@@ -148,7 +155,7 @@ def conformal_sets(
     return _conformal_sets(as_probs("probs", probs), as_scalar("threshold", threshold))
 
 
-@jax.jit
+@rowwise(0, ndim=2)
 def _conformal_sets(probs: Array, threshold: Array) -> Array:
     return (1 - probs <= threshold) | (probs == probs.max(-1, keepdims=True))
 
@@ -165,7 +172,7 @@ def residual_scores(
     return _residual_scores(*as_regression(mean, variance, targets))
 
 
-@jax.jit
+@rowwise(0, 0, 0)
 def _residual_scores(mean: Array, variance: Array, targets: Array) -> Array:
     return jnp.abs(targets - mean) / jnp.sqrt(variance)
 

@@ -8,8 +8,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxdrop.checks import check_count
+from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.uncertainty.arrays import as_result, average, flat, sort
 from jaxdrop.uncertainty.inputs import as_labelled, as_like
-from jaxdrop.uncertainty.ranking import risk_coverage, sort
+from jaxdrop.uncertainty.ranking import risk_coverage
 from jaxdrop.uncertainty.scores import floored_log
 
 Binning = Literal["width", "mass"]
@@ -35,12 +37,7 @@ def accuracy(
     probs: Float[ArrayLike, "*rows classes"], labels: Int[ArrayLike, "*rows"]
 ) -> Float[Array, ""]:
     """The share of rows whose label has the top probability. A tie goes to the first class."""
-    return _accuracy(*as_labelled(probs, labels))
-
-
-@jax.jit
-def _accuracy(probs: Array, labels: Array) -> Array:
-    return jnp.mean(probs.argmax(-1) == labels, dtype=probs.dtype)
+    return average(_top_class(*as_labelled(probs, labels))[1])
 
 
 def nll(
@@ -50,12 +47,12 @@ def nll(
 
     A probability of 0 is read as the smallest normal float: it costs 87.3 nats in float32.
     """
-    return _nll(*as_labelled(probs, labels))
+    return average(_nll(*as_labelled(probs, labels)))
 
 
-@jax.jit
+@rowwise(0, 0, ndim=2)
 def _nll(probs: Array, labels: Array) -> Array:
-    return -floored_log(at_labels(probs, labels)).mean()
+    return -floored_log(at_labels(probs, labels))
 
 
 def brier(
@@ -65,13 +62,13 @@ def brier(
 
     With two classes this is twice the binary form, which counts only class 1.
     """
-    return _brier(*as_labelled(probs, labels))
+    return average(_brier(*as_labelled(probs, labels)))
 
 
-@jax.jit
+@rowwise(0, 0, ndim=2)
 def _brier(probs: Array, labels: Array) -> Array:
     truth = jax.nn.one_hot(labels, probs.shape[-1], dtype=probs.dtype)
-    return jnp.square(probs - truth).sum(-1).mean()
+    return jnp.square(probs - truth).sum(-1)
 
 
 def reliability(
@@ -85,40 +82,38 @@ def reliability(
     `binning="width"` cuts [0, 1] evenly, and `"mass"` cuts at quantiles. Tied rows always share a
     bin, so the order of the rows does not matter, and ties can leave the masses unequal.
     """
-    return _reliability(*_binned(probs, labels, bins, binning))
-
-
-def _binned(
-    probs: ArrayLike, labels: ArrayLike, bins: int, binning: Binning
-) -> tuple[Array, Array, ArrayLike]:
-    """Each row's confidence, whether it is right, and the edges between the bins."""
     bins = check_count("bins", bins)
     if binning not in get_args(Binning):
         raise ValueError(f"binning must be 'width' or 'mass', got {binning!r}")
-    confidence, correct = _top_class(*as_labelled(probs, labels))
-    cuts = np.arange(1, bins)
+    xp, confidence, correct = flat(*_top_class(*as_labelled(probs, labels)))
+    numbers = np.arange(1, bins)
     if binning == "width":
-        return confidence, correct, (cuts / bins).astype(confidence.dtype)
-    return confidence, correct, sort(confidence)[(cuts * confidence.size - 1) // bins]
-
-
-@jax.jit
-def _top_class(probs: Array, labels: Array) -> tuple[Array, Array]:
-    """Each row's top probability, and whether that class is the label, as flat arrays."""
-    return probs.max(-1).ravel(), (probs.argmax(-1) == labels).ravel()
-
-
-@jax.jit
-def _reliability(confidence: Array, correct: Array, cuts: Array) -> Reliability:
-    rows, bins = confidence.size, cuts.size + 1
-    index = jnp.searchsorted(cuts, confidence)
+        cuts = (numbers / bins).astype(confidence.dtype)
+    else:
+        cuts = sort(confidence)[(numbers * confidence.size - 1) // bins]
     # One running float32 sum over a million rows is wrong in the third digit, so sum in blocks.
     block = max(256, bins)
-    blocks = jnp.zeros((-(-rows // block), bins, 3), confidence.dtype)
-    terms = jnp.stack([jnp.ones_like(confidence), confidence, correct], axis=-1)
-    count, *sums = blocks.at[jnp.arange(rows) // block, index].add(terms).sum(0).T
-    edges = jnp.pad(cuts, 1, constant_values=(0, 1))
-    return Reliability(edges, count.astype(int), *(s / jnp.maximum(count, 1) for s in sums))
+    terms = xp.stack([xp.ones_like(confidence), confidence, correct])
+    blocks = xp.pad(terms, ((0, 0), (0, -confidence.size % block))).reshape(3, -1, block)
+    count, *sums = xp.asarray(_sums_by_bin(blocks, cuts)).sum(0, float).T
+    edges, means = xp.pad(cuts, 1, constant_values=(0, 1)), (s / xp.maximum(count, 1) for s in sums)
+    return as_result(Reliability(edges, count.astype(int), *means))
+
+
+@rowwise(0, 0, ndim=2)
+def _top_class(probs: Array, labels: Array) -> tuple[Array, Array]:
+    """Each row's top probability, and 1 if that class is the label."""
+    return probs.max(-1), (probs.argmax(-1) == labels).astype(probs.dtype)
+
+
+@rowwise(1)
+def _sums_by_bin(
+    terms: Float[Array, "3 blocks rows"], cuts: Array
+) -> Float[Array, "blocks bins 3"]:
+    """Of each row's count, confidence and correctness."""
+    sums = jnp.zeros((terms.shape[1], cuts.size + 1, 3), terms.dtype)
+    places = jnp.arange(len(sums))[:, None], jnp.searchsorted(cuts, terms[1])
+    return sums.at[places].add(jnp.moveaxis(terms, 0, -1))
 
 
 def ece(
@@ -134,12 +129,11 @@ def ece(
     >>> print(f"{ece([[0.05, 0.95], [0.0, 1.0]], [1, 0], bins=10):.3f}")
     0.475
     """
-    return _ece(*_binned(probs, labels, bins, binning))
+    return _ece(reliability(probs, labels, bins, binning))
 
 
 @jax.jit
-def _ece(confidence: Array, correct: Array, cuts: Array) -> Array:
-    curve = _reliability(confidence, correct, cuts)
+def _ece(curve: Reliability) -> Array:
     return jnp.average(jnp.abs(curve.accuracy - curve.confidence), weights=curve.rows)
 
 
@@ -154,8 +148,8 @@ def aurc(
     Lower is better, and an uninformative order gives the error rate.
     """
     probs, labels = as_labelled(probs, labels)
-    confidence, correct = _top_class(probs, labels)
+    _, confidence, correct = flat(*_top_class(probs, labels))
     if uncertainty is None:
-        return risk_coverage(-confidence, ~correct).area
+        return risk_coverage(-confidence, 1 - correct).area
     uncertainty = as_like("uncertainty", uncertainty, labels.shape, "labels")
-    return risk_coverage(uncertainty.ravel(), ~correct).area
+    return risk_coverage(flat(uncertainty)[1], 1 - correct).area

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.checks import as_array, check_finite, check_labels, is_concrete, require
@@ -15,6 +16,12 @@ SUM_TOLERANCE = 0.01
 
 def as_floats(name: str, values: Any, *, axes: tuple[str, ...] = (), finite: bool = True) -> Any:
     """Return `values` as floats of at least 32 bits, with at least the named `axes` and no NaN."""
+    values = _as_unchecked_floats(name, values, axes)
+    (check_finite if finite else check_numbers)(name, values)
+    return values
+
+
+def _as_unchecked_floats(name: str, values: Any, axes: tuple[str, ...]) -> Any:
     values = as_array(name, values)
     if values.ndim < len(axes):
         raise ValueError(
@@ -23,8 +30,7 @@ def as_floats(name: str, values: Any, *, axes: tuple[str, ...] = (), finite: boo
     dtype = jax.dtypes.canonicalize_dtype(np.float64 if values.itemsize > 4 else np.float32)
     if values.dtype != dtype:
         with np.errstate(over="ignore"):  # an overflow is reported below, as an infinity
-            values = values.astype(dtype)
-    (check_finite if finite else check_numbers)(name, values)
+            values = (np.asarray(values) if is_concrete(values) else values).astype(dtype)
     return values
 
 
@@ -48,25 +54,28 @@ def as_positive(name: str, values: Any, *, or_zero: bool = False, finite: bool =
 
 def as_probs(name: str, probs: Any, axes: tuple[str, ...] = ("classes",)) -> Any:
     """Return `probs` as distributions over the last axis."""
-    probs = as_floats(name, probs, axes=axes)
+    probs = _as_unchecked_floats(name, probs, axes)
     if is_concrete(probs):
         host = np.asarray(probs)
         expected = "probabilities (apply softmax to logits first)"
-        require(name, host, host >= 0, expected)
         sums = np.einsum("...c->...", host)  # several times faster than `sum` on a short axis
         valid = np.abs(sums - 1) <= SUM_TOLERANCE
+        if not (valid.all() and host.min() >= 0):  # only then look for the cause
+            check_finite(name, host)
+            require(name, host, host >= 0, expected)
         require(f"each row sum of {name}", sums, valid, f"1, as for {expected}")
     return probs
 
 
-def as_member_probs(member_probs: Any) -> Any:
-    return as_probs("member_probs", member_probs, ("members", "classes"))
+def as_member_probs(member_probs: Any, name: str = "member_probs") -> Any:
+    return as_probs(name, member_probs, ("members", "classes"))
 
 
 def as_logits(logits: Any) -> Any:
     """Return `logits`, in which -inf stands for a class of probability 0."""
-    logits = as_floats("logits", logits, axes=("classes",), finite=False)
-    if is_concrete(logits) and not np.isfinite(logits).all():
+    logits = _as_unchecked_floats("logits", logits, ("classes",))
+    if is_concrete(logits) and not np.isfinite(np.asarray(logits)).all():
+        check_numbers("logits", logits)
         check_finite("each row maximum of logits", np.asarray(logits).max(-1))
     return logits
 
@@ -85,7 +94,7 @@ def as_labelled(probs: Any, labels: Any) -> tuple[Any, Any]:
 
 
 def as_gaussian(mean: Any, variance: Any, prefix: str = "") -> tuple[Any, Any]:
-    """Return a mean, and a positive variance that broadcasts to its shape."""
+    """Return a mean, and a positive variance broadcast to its shape."""
     mean, variance = as_floats(f"{prefix}mean", mean), as_positive(f"{prefix}variance", variance)
     sizes = zip(variance.shape[::-1], mean.shape[::-1], strict=False)
     if variance.ndim > mean.ndim or any(size not in (1, wanted) for size, wanted in sizes):
@@ -93,7 +102,7 @@ def as_gaussian(mean: Any, variance: Any, prefix: str = "") -> tuple[Any, Any]:
             f"{prefix}variance must broadcast to the shape of {prefix}mean, {mean.shape}, "
             f"got shape {variance.shape}"
         )
-    return mean, variance
+    return mean, (np if is_concrete(variance) else jnp).broadcast_to(variance, mean.shape)
 
 
 def as_regression(mean: Any, variance: Any, targets: Any) -> tuple[Any, Any, Any]:

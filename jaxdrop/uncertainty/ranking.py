@@ -1,14 +1,11 @@
 """Whether a score puts the right rows first: errors, or novel inputs. Higher means less certain."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxdrop.checks import is_concrete
+from jaxdrop.uncertainty.arrays import as_result, average, flat
 from jaxdrop.uncertainty.inputs import as_floats, as_fraction, as_like
 
 
@@ -20,19 +17,7 @@ class RiskCoverage(NamedTuple):
 
     @property
     def area(self) -> Float[Array, ""]:
-        return self.risk.mean(-1)
-
-
-def sort(values: Any) -> Any:
-    """Flatten and sort; in NumPy if the values can be read: XLA's CPU sort is 30 times slower."""
-    return np.sort(np.asarray(values), None) if is_concrete(values) else jnp.sort(values, None)
-
-
-def argsort(values: Any) -> Any:
-    """The order that `sort` puts the flattened values in. Ties come in any order."""
-    return (
-        np.argsort(np.asarray(values), None) if is_concrete(values) else jnp.argsort(values, None)
-    )
+        return average(self.risk) if self.risk.ndim == 1 else self.risk.mean(-1)
 
 
 def risk_coverage(
@@ -48,17 +33,13 @@ def risk_coverage(
     """
     uncertainty = as_floats("uncertainty", uncertainty)
     losses = as_like("losses", losses, uncertainty.shape, "uncertainty")
-    return _risk_coverage(uncertainty, losses, argsort(uncertainty))
-
-
-@jax.jit
-def _risk_coverage(uncertainty: Array, losses: Array, order: Array) -> RiskCoverage:
-    ranked = uncertainty.ravel()[order]
-    total = jnp.cumulative_sum(losses.ravel()[order], include_initial=True)
-    start, stop = (jnp.searchsorted(ranked, ranked, side) for side in ("left", "right"))
-    kept = jnp.arange(1, ranked.size + 1)
+    xp, uncertainty, losses = flat(uncertainty, losses)
+    order = xp.argsort(uncertainty)
+    ranked, total = uncertainty[order], xp.pad(xp.cumsum(losses[order], dtype=float), (1, 0))
+    start, stop = (xp.searchsorted(ranked, ranked, side) for side in ("left", "right"))
+    kept = xp.arange(1, ranked.size + 1)
     loss = total[start] + (total[stop] - total[start]) * (kept - start) / (stop - start)
-    return RiskCoverage(kept / ranked.size, loss / kept)
+    return as_result(RiskCoverage(kept / ranked.size, loss / kept))
 
 
 def auroc(familiar: Float[ArrayLike, "..."], novel: Float[ArrayLike, "..."]) -> Float[Array, ""]:
@@ -66,14 +47,11 @@ def auroc(familiar: Float[ArrayLike, "..."], novel: Float[ArrayLike, "..."]) -> 
 
     This is the area under the ROC curve, with novel as the positive class: 0.5 is chance.
     """
+    xp, familiar, novel = flat(as_floats("familiar", familiar), as_floats("novel", novel))
     # Sorting the novel scores too makes the searches for them several times faster.
-    return _auroc(sort(as_floats("familiar", familiar)), sort(as_floats("novel", novel)))
-
-
-@jax.jit
-def _auroc(familiar: Array, novel: Array) -> Array:
-    below, up_to = (jnp.searchsorted(familiar, novel, side) for side in ("left", "right"))
-    return jnp.mean(below + (up_to - below) / 2) / familiar.size
+    familiar, novel = xp.sort(familiar), xp.sort(novel)
+    below, up_to = (xp.searchsorted(familiar, novel, side) for side in ("left", "right"))
+    return average((below + (up_to - below) / 2) / xp.size(familiar))
 
 
 def fpr_at_recall(
@@ -86,11 +64,6 @@ def fpr_at_recall(
     >>> float(fpr_at_recall([1, 2, 3, 4], [2.5, 5, 6, 7]))
     0.5
     """
-    familiar, novel = as_floats("familiar", familiar), as_floats("novel", novel)
-    flagged = math.ceil(novel.size * as_fraction("recall", recall, or_one=True))
-    return _share_from(familiar, sort(novel)[-flagged])
-
-
-@jax.jit
-def _share_from(scores: Array, threshold: Array) -> Array:
-    return jnp.mean(scores >= threshold, dtype=scores.dtype)
+    xp, familiar, novel = flat(as_floats("familiar", familiar), as_floats("novel", novel))
+    flagged = math.ceil(xp.size(novel) * as_fraction("recall", recall, or_one=True))
+    return average(familiar >= xp.sort(novel)[-flagged])

@@ -14,6 +14,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdrop.checks import is_concrete, require
+from jaxdrop.engine.rowwise import PER_VALUE, Cost, rowwise
+from jaxdrop.gaussians import log_density
+from jaxdrop.uncertainty.arrays import average, flat
 from jaxdrop.uncertainty.inputs import as_floats, as_fraction, as_gaussian, as_like, as_regression
 
 
@@ -23,17 +26,12 @@ def gaussian_log_likelihood(
     targets: Float[ArrayLike, "*shape"],
 ) -> Float[Array, ""]:
     """The mean over rows of log N(target; mean, variance), summed over a row's outputs."""
-    return _gaussian_log_likelihood(*as_regression(mean, variance, targets))
+    return average(_log_likelihood(*as_regression(mean, variance, targets)))
 
 
-@jax.jit
-def _gaussian_log_likelihood(mean: Array, variance: Array, targets: Array) -> Array:
-    return _log_density(mean, variance, targets).mean()
-
-
-def _log_density(mean: Array, variance: Array, targets: Array) -> Float[Array, " rows"]:
-    each = -(jnp.square(targets - mean) / variance + jnp.log(2 * math.pi * variance)) / 2
-    return each.sum(tuple(range(1, each.ndim)))
+@rowwise(0, 0, 0)
+def _log_likelihood(mean: Array, variance: Array, targets: Array) -> Float[Array, " rows"]:
+    return log_density(mean, variance, targets).sum(range(1, mean.ndim))
 
 
 def mixture_log_likelihood(
@@ -42,14 +40,13 @@ def mixture_log_likelihood(
     targets: Float[ArrayLike, "*shape"],
 ) -> Float[Array, ""]:
     """The mean over rows of log mean_m N(target; mean_m, variance_m), joint over its outputs."""
-    return _mixture_log_likelihood(*_as_mixture(member_mean, member_variance, targets))
+    return average(_mixture_log_likelihood(*_as_mixture(member_mean, member_variance, targets)))
 
 
-@jax.jit
+@rowwise(1, 1, 0, ndim=2)
 def _mixture_log_likelihood(means: Array, variances: Array, targets: Array) -> Array:
-    variances = jnp.broadcast_to(variances, means.shape)
-    each = jax.vmap(_log_density, (0, 0, None))(means, variances, targets)
-    return jax.nn.logsumexp(each, axis=0).mean() - math.log(len(means))
+    each = jax.vmap(_log_likelihood, (0, 0, None))(means, variances, targets)
+    return jax.nn.logsumexp(each, axis=0) - math.log(len(means))
 
 
 def _as_mixture(means: Any, variances: Any, targets: Any) -> tuple[Array, Array, Array]:
@@ -68,12 +65,12 @@ def gaussian_crps(
     X and X' are independent draws from the prediction. It is in the units of the targets y, lower
     is better, and it tends to the mean absolute error as the variance tends to 0.
     """
-    return _gaussian_crps(*as_regression(mean, variance, targets))
+    return average(_gaussian_crps(*as_regression(mean, variance, targets)))
 
 
-@jax.jit
+@rowwise(0, 0, 0)
 def _gaussian_crps(mean: Array, variance: Array, targets: Array) -> Array:
-    return jnp.mean(_expected_abs(mean - targets, variance) - jnp.sqrt(variance / math.pi))
+    return _expected_abs(mean - targets, variance) - jnp.sqrt(variance / math.pi)
 
 
 def _expected_abs(mean: Array, variance: Array) -> Array:
@@ -92,20 +89,21 @@ def mixture_crps(
 
     Time grows with members², and memory only with members.
     """
-    return _mixture_crps(*_as_mixture(member_mean, member_variance, targets))
+    means, variances, targets = _as_mixture(member_mean, member_variance, targets)
+    cells = len(means) * math.prod(means.shape[2:])
+    cost = Cost(PER_VALUE * len(means) * cells, 16 * cells)
+    return average(_mixture_crps(means, variances, targets, cost=cost))
 
 
-@jax.jit
+@rowwise(1, 1, 0, ndim=2)
 def _mixture_crps(means: Array, variances: Array, targets: Array) -> Array:
-    variances = jnp.broadcast_to(variances, means.shape)
-
     @jax.checkpoint  # or the gradient would store every pair of members
     def distance_to_all(member: tuple[Array, Array]) -> Array:
         mean, variance = member
-        return _expected_abs(means - mean, variances + variance).mean()
+        return _expected_abs(means - mean, variances + variance).mean(0)
 
-    spread = jax.lax.map(distance_to_all, (means, variances)).mean()
-    return _expected_abs(means - targets, variances).mean() - spread / 2
+    spread = jax.lax.map(distance_to_all, (means, variances)).mean(0)
+    return _expected_abs(means - targets, variances).mean(0) - spread / 2
 
 
 def gaussian_interval(
@@ -113,13 +111,14 @@ def gaussian_interval(
 ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
     """The central interval (lower, upper) that holds `level` of a Gaussian. `level` is static."""
     z = -statistics.NormalDist().inv_cdf(float(1 - as_fraction("level", level)) / 2)
-    return around(*as_gaussian(mean, variance), z)
+    return around(*as_gaussian(mean, variance), np.float64(z))
 
 
-@jax.jit
+@rowwise(0, 0)
 def around(mean: Array, variance: Array, deviations: ArrayLike) -> tuple[Array, Array]:
     """mean ± deviations √variance, rounded outward so that a target on the edge is inside."""
     half = deviations * jnp.sqrt(variance) * (1 + 4 * jnp.finfo(mean.dtype).eps)
+    half = half.astype(jnp.result_type(mean, variance))
     return mean - half, mean + half
 
 
@@ -130,24 +129,16 @@ def interval_coverage(
 ) -> Float[Array, ""]:
     """The share of targets with lower ≤ target ≤ upper. The ends may be infinite."""
     lower, upper = _as_interval(lower, upper)
-    return _interval_coverage(lower, upper, as_like("targets", targets, lower.shape, "lower"))
-
-
-@jax.jit
-def _interval_coverage(lower: Array, upper: Array, targets: Array) -> Array:
-    return jnp.mean((lower <= targets) & (targets <= upper), dtype=targets.dtype)
+    _, *ends, targets = flat(lower, upper, as_like("targets", targets, lower.shape, "lower"))
+    return average((ends[0] <= targets) & (ends[1] >= targets))
 
 
 def interval_width(
     lower: Float[ArrayLike, "*shape"], upper: Float[ArrayLike, "*shape"]
 ) -> Float[Array, ""]:
     """mean(upper - lower). The ends may be infinite."""
-    return _interval_width(*_as_interval(lower, upper))
-
-
-@jax.jit
-def _interval_width(lower: Array, upper: Array) -> Array:
-    return jnp.mean(upper - lower)
+    xp, lower, upper = flat(*_as_interval(lower, upper))
+    return average(xp.subtract(upper, lower))
 
 
 def _as_interval(lower: Any, upper: Any) -> tuple[Array, Array]:

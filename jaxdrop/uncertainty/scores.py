@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.uncertainty.inputs import as_member_probs, as_probs
 
 
@@ -27,7 +28,7 @@ def entropy(probs: Float[ArrayLike, "*rows classes"]) -> Float[Array, "*rows"]:
     return _entropy(as_probs("probs", probs))
 
 
-@jax.jit
+@rowwise(0, ndim=2)
 def _entropy(probs: Array) -> Array:
     return jnp.abs(jnp.sum(probs * floored_log(probs), axis=-1))  # negating would give -0.0
 
@@ -39,7 +40,7 @@ def expected_entropy(
     return _expected_entropy(as_member_probs(member_probs))
 
 
-@jax.jit
+@rowwise(1, ndim=3)
 def _expected_entropy(member_probs: Array) -> Array:
     return _entropy(member_probs).mean(0)
 
@@ -54,11 +55,11 @@ def mutual_information(
     >>> print(f"{mutual_information([[1.0, 0.0], [0.0, 1.0]]):.4f}")
     0.6931
     """
-    return _mutual_information(as_member_probs(member_probs))
+    return information(as_member_probs(member_probs))
 
 
-@jax.jit
-def _mutual_information(member_probs: Array) -> Array:
+@rowwise(1, ndim=3)
+def information(member_probs: Array) -> Array:
     # Computed as mean_m KL(p_m ‖ mean) from the gaps to the mean. The difference of two entropies
     # would bury a small disagreement in their rounding error.
     members, first, limits = len(member_probs), member_probs[0], jnp.finfo(member_probs.dtype)
@@ -88,7 +89,7 @@ def variation_ratio(
     return _variation_ratio(as_member_probs(member_probs))
 
 
-@jax.jit
+@rowwise(1, ndim=3)
 def _variation_ratio(member_probs: Array) -> Array:
     members, votes = len(member_probs), _sum_over(member_probs, _is_top)
     return (members - votes.max(-1)) / members
@@ -99,7 +100,7 @@ def margin(probs: Float[ArrayLike, "*rows classes"]) -> Float[Array, "*rows"]:
     return _margin(as_probs("probs", probs))
 
 
-@jax.jit
+@rowwise(0, ndim=2)
 def _margin(probs: Array) -> Array:
     return probs.max(-1) - jnp.where(_is_top(probs), 0, probs).max(-1)
 
