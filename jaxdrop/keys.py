@@ -106,9 +106,16 @@ def _fast_bits(data: UInt32[Array, "2"], width: int, shape: tuple[int, ...]) -> 
     return _to_width(words[0], words[-1], width)
 
 
+def _high_word(a: Array, b: Array) -> Array:
+    """Of the 64-bit product. `lax.mulhi` does not compile on a mesh in JAX 0.10."""
+    (a1, a0), (b1, b0) = ((word >> 16, word & 0xFFFF) for word in (a, b))
+    middle = a1 * b0 + (a0 * b0 >> 16)
+    return a1 * b1 + (middle >> 16) + (((middle & 0xFFFF) + a0 * b1) >> 16)
+
+
 def _reflect(place: Array, word: Array, size: Array) -> Array:
     """(pivot - place) mod size, for a uniform pivot taken from `word`."""
-    difference = lax.mulhi(word, size) - place
+    difference = _high_word(word, size) - place
     return jnp.minimum(difference, difference + size)  # unsigned, so the negative one is huge
 
 
@@ -136,8 +143,8 @@ def _stratified_bits(data: UInt32[Array, "4"], width: int, shape: tuple[int, ...
     # Strata are 2^32 / size wide: `whole` words, and `part` in units of 2^-32 words.
     whole, left = jnp.divmod(np.uint32(2**32 - 1), size)
     part = left * whole
-    start, end = (edge * whole + lax.mulhi(edge, part) for edge in (stratum, stratum + 1))
-    word = materialize(start + lax.mulhi(jitter, end - start))
+    start, end = (edge * whole + _high_word(edge, part) for edge in (stratum, stratum + 1))
+    word = materialize(start + _high_word(jitter, end - start))
     return _to_width(word, _hash(jitter + pivot), width)
 
 

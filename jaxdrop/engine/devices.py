@@ -39,8 +39,18 @@ def place(tree: Any, mesh: Mesh | None, axis: int | None = None) -> Any:
     """Put arrays on the mesh: divided along `axis`, or whole on every device."""
     if mesh is None or is_traced():
         return tree
+    sharding = NamedSharding(mesh, _spec(axis))
+
+    def put(array: Any) -> jax.Array:
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+            impl = jax.random.key_impl(array)
+            return jax.random.wrap_key_data(put(jax.random.key_data(array)), impl=impl)
+        if mesh.is_multi_process:  # JAX then takes host arrays, and checks that all have the same
+            array = np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))
+        return jax.device_put(array, sharding)
+
     rest, arrays = partition(tree)
-    return combine(rest, jax.device_put(arrays, NamedSharding(mesh, _spec(axis))))
+    return combine(rest, list(map(put, arrays)))
 
 
 def fetch(tree: Any, mesh: Mesh | None) -> Any:

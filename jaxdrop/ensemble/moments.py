@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -140,10 +141,11 @@ def _square_root(covariance: Array) -> Array:
 
 @functools.cache
 def _normal_points(dimensions: int) -> np.ndarray:
-    """Fixed quasi-random points whose mean is exactly 0 and whose covariance is exactly I."""
-    from scipy.stats import qmc  # slow to import
-
-    half = qmc.MultivariateNormalQMC(np.zeros(dimensions), seed=0).random(_POINTS // 2)
+    """A fixed Latin hypercube whose mean is exactly 0 and whose covariance is exactly I."""
+    count = _POINTS // 2
+    middles = np.array([statistics.NormalDist().inv_cdf((i + 0.5) / count) for i in range(count)])
+    # The legacy generator's stream is the same in every NumPy release.
+    half = middles[np.random.RandomState(0).rand(count, dimensions).argsort(0)]
     left, _, right = np.linalg.svd(half, full_matrices=False)
     half = left @ right * math.sqrt(len(half))
     return np.concatenate([half, -half]).T

@@ -74,7 +74,8 @@ class Affine(Layer):
 
     def init(self, key: PRNGKeyArray, shape: Shape) -> Weights:
         *fan_in, units = size = self.weight_shape(shape)
-        w = jax.random.normal(key, size) / math.sqrt(math.prod(fan_in))
+        flat = jax.random.normal(key, (math.prod(size),))  # which compiles three times as fast
+        w = flat.reshape(size) / math.sqrt(math.prod(fan_in))
         return {"w": w, "b": jnp.zeros(units, w.dtype)}
 
     def __call__(self, weights: Weights, x: Array) -> Array:

@@ -160,7 +160,9 @@ def _watch(
 ) -> tuple[Run, np.ndarray]:
     """Advance a few epochs at a time, and between them report and save."""
     mesh, records, count = source.job.recipe.mesh, np.empty((0, 3), np.float32), 1
-    if saver is not None and (saved := saver.resume(epochs)) is not None:
+    saved = None if saver is None else saver.resume(epochs)
+    place(np.int32(len(saved[1]) if saved else 0), mesh)  # fails unless all see the same file
+    if saved is not None:
         run, records = place(saved[0], mesh), saved[1]
     # Processes that share a mesh must all make the same calls, whatever their clocks say.
     alone = mesh is None or not mesh.is_multi_process

@@ -1,0 +1,95 @@
+"""Other numbers of rows, and new optimiser objects, reuse compiled code and get right answers."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+from oracle import KEY, assert_trees_close
+from scipy import special
+
+import jaxdrop as jd
+from jaxdrop.data.tables import read_table
+from jaxdrop.training.optimizers import Optimizer
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(4000, 5)).astype(np.float32), RNG.integers(3, size=4000)
+MEMBERS = special.softmax(RNG.normal(size=(4, 4000, 3)).astype(np.float32), -1)
+PROBS, NET = MEMBERS[0], jd.mlp((6,), 3)
+PARAMS = jd.init(KEY, NET, X)
+
+
+def train(rows):
+    data, options = (X[:rows], Y[:rows]), {"epochs": 2, "batch_size": 32, "l2": 1 / rows}
+    return jd.train(KEY, NET, PARAMS, data, optimizer=optax.adam(0.01), validation=data, **options)
+
+
+def masked(rows):
+    return jd.activations(NET, PARAMS, X[:rows], jd.sample_masks(KEY, NET, PARAMS, X[:rows]))
+
+
+def measures(rows):
+    labelled, gaussian = (PROBS[:rows], Y[:rows]), (X[:rows, 0], 2.0, X[:rows, 1])
+    m, c = jd.metrics, jd.calibration
+    return [
+        *(f(*labelled) for f in (m.accuracy, m.nll, m.ece, m.aurc, c.fit_temperature)),
+        *(f(*gaussian) for f in (m.gaussian_crps, c.fit_variance_scale)),
+        *(f(MEMBERS[:, :rows]) for f in (m.mutual_information, jd.product)),
+        m.auroc(X[:rows, 0], X[:rows, 1]),
+    ]
+
+
+CASES = {
+    "sampled": (lambda n: jd.sample_ensemble(KEY, NET, PARAMS, X[:n], members=8), [31, 1, 7, 100]),
+    "exact": (lambda n: jd.exact_ensemble(NET, PARAMS, X[:n], y=Y[:n]), [31, 2, 100]),
+    "closed form": (lambda n: jd.moment_ensemble(NET, PARAMS, X[:n]), [31, 2, 100]),
+    "masks": (masked, [31, 2, 1000]),
+    "resident training": (train, [200, 131, 500]),
+    "streamed training": (train, [1700, 1999, 3001]),
+    "measures": (measures, [500, 20, 3001]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_other_row_counts_compile_nothing_and_equal_an_exact_fit(name, caplog):
+    function, (first, *others) = CASES[name]
+    function(first)
+    with jax.log_compiles():
+        results = list(map(function, others))
+    assert not [message for message in caplog.messages if "Compiling" in message]
+    # Under jit nothing is padded or cut into chunks.
+    assert_trees_close(results[-1], jax.jit(lambda: function(others[-1]))(), 2e-5)
+
+
+def test_optimizers_are_equal_only_if_they_must_act_alike():
+    def make(rate=0.1, steps=10, kind=optax.adamw, **options):
+        return Optimizer(
+            optax.chain(optax.clip(1), kind(optax.linear_schedule(rate, 0, steps), **options))
+        )
+
+    assert make() == make()
+    others = [make(0.2), make(steps=11), make(kind=optax.adam), make(b2=0.9), make(nesterov=True)]
+    assert len({make(), *others}) == 6
+    own = [Optimizer(optax.sgd(lambda step: RNG.random())) for _ in range(2)]
+    assert own[0] != own[1]
+
+
+def test_a_repeated_command_compiles_nothing(tmp_path):
+    model = jd.estimators.DropoutClassifier(8, rate=0.1, updates=10, members=2)
+    table = tmp_path / "table.csv"
+    table.write_text("a,b,kind\n" + "".join(f"{a},{b},{'xy'[int(a > 0)]}\n" for a, b in X[:20, :2]))
+    schema, rows, _ = read_table(table, "kind")
+    jd.save(tmp_path / "model", {"schema": schema, "estimator": model.fit(*rows)})
+    environment = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+
+    def misses():
+        command = [sys.executable, "-m", "jaxdrop", "predict", "model", table, "--out", "out.csv"]
+        explained = environment | {"JAX_EXPLAIN_CACHE_MISSES": "1"}
+        run = subprocess.run(command, cwd=tmp_path, env=explained, capture_output=True, check=True)
+        return run.stderr.count(b"COMPILATION CACHE MISS"), (tmp_path / "out.csv").read_text()
+
+    (first, written), (second, again) = misses(), misses()
+    assert (first > 0, second, again) == (True, 0, written)
