@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := sampling shapes memory exact training any_model closed_form tolerance measures estimators
+BENCHMARKS := machine sampling any_model exact closed_form tolerance training memory \
+  plain_nets plain_measures peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 .PHONY: demo test lint experiments benchmarks

@@ -13,7 +13,7 @@ class Time(NamedTuple):
     later: float  # the median of the calls after it
 
 
-def _once(function: Callable[[], Any]) -> float:
+def once(function: Callable[[], Any]) -> float:
     start = time.perf_counter()
     jax.block_until_ready(function())
     return time.perf_counter() - start
@@ -21,13 +21,15 @@ def _once(function: Callable[[], Any]) -> float:
 
 def race(functions: Mapping[str, Callable[[], Any]], rounds: int = 3) -> dict[str, Time]:
     """Time the functions in turns, so that a slow spell of the machine falls on all alike."""
-    first = {name: _once(function) for name, function in functions.items()}
+    first = {name: once(function) for name, function in functions.items()}
     later: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(rounds):
         for name, function in functions.items():
-            turn = [_once(function)]
-            while sum(turn) < 0.05:
-                turn.append(_once(function))
+            if sum(later[name]) > 4:  # a long time needs no repeats
+                continue
+            turn = [once(function)]
+            while sum(turn) < 0.03:
+                turn.append(once(function))
             later[name].append(float(np.median(turn)))
     return {name: Time(first[name], float(np.median(later[name]))) for name in functions}
 
@@ -53,3 +55,20 @@ def print_race(work: str, times: Mapping[str, Time]) -> None:
             for name, t in times.items()
         ),
     )
+
+
+def is_loss(ours: float, plain: float) -> bool:
+    """Slower by more than a tenth, and by more than a millisecond."""
+    return ours > max(1.1 * plain, plain + 1e-3)
+
+
+def against_plain(ours: Callable[[], Any], plain: Callable[[], Any]) -> str:
+    """A table's cell: later calls, ours and then theirs, in bold for a loss; then first calls."""
+    mine, theirs = race({"ours": ours, "plain": plain}).values()
+    later = f"{_milliseconds(mine.later)} / {_milliseconds(theirs.later)}"
+    later = f"**{later}**" if is_loss(mine.later, theirs.later) else later
+    return f"{later} ({mine.first:.1f} / {theirs.first:.1f})"
+
+
+def _milliseconds(value: float) -> str:
+    return f"{1000 * value:.2g}" if value < 0.01 else f"{1000 * value:,.0f}"

@@ -39,17 +39,23 @@ def pad(data: Any, size: int, axis: int = 0) -> Any:
     """Repeat the rows up to `size`: unlike zeros, they are sure to be valid inputs."""
 
     def repeated(array: Any) -> Any:
-        if array.shape[axis] == size:
-            return array
-        return array.take(np.arange(size) % array.shape[axis], axis)
+        rows = array.shape[axis]
+        if rows == size or not isinstance(array, np.ndarray):
+            return array if rows == size else array.take(np.arange(size) % rows, axis)
+        padded = room_for(array, size, axis, np.empty)
+        between(padded, 0, rows, axis)[...] = array
+        while count := min(rows, size - rows):  # doubling is far quicker than indexing
+            between(padded, rows, rows + count, axis)[...] = between(padded, 0, count, axis)
+            rows += count
+        return padded
 
     return jax.tree.map(repeated, data)
 
 
-def room_for(like: Any, rows: int, axis: int = 0) -> np.ndarray:
-    """Zeros that take no memory until written, aligned so that JAX on a CPU need not copy them."""
+def room_for(like: Any, rows: int, axis: int = 0, make: Callable = np.zeros) -> np.ndarray:
+    """An array that takes no memory until written, aligned so that JAX on a CPU need not copy it."""
     shape = (*like.shape[:axis], rows, *like.shape[axis + 1 :])
-    raw = np.zeros(math.prod(shape) * like.dtype.itemsize + 64, np.uint8)
+    raw = make(math.prod(shape) * like.dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, like.dtype, raw, offset=-raw.ctypes.data % 64)
 
 

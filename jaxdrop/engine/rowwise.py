@@ -92,7 +92,7 @@ def rowwise(*axes: int, out_axes: Any = 0, ndim: int = 1) -> Callable[[Callable]
             rows, shards = known_rows(data[0], axes[0]), devices.count_shards(mesh)
             if cost is None:
                 cells = count_cells(data[0]) // count_rows(data[0], axes[0])
-                cost = Cost(PER_VALUE * cells, cells)
+                cost = Cost(PER_VALUE * (cells + 8), cells)
             size = shards * chunk_size(rows and math.ceil(rows / shards), cost)
 
             def on_chunk(*chunk: Any) -> Any:
@@ -127,7 +127,10 @@ def in_chunks(
         parts, structure = jax.tree.flatten(result)
         if not start:
             places = jax.tree.leaves(jax.tree.broadcast(out_axes, result))
-            wholes = [room_for(part, rows, axis) for part, axis in zip(parts, places, strict=True)]
+            wholes = [
+                room_for(part, rows, axis, np.empty)
+                for part, axis in zip(parts, places, strict=True)
+            ]
         for whole, part, axis in zip(wholes, parts, places, strict=True):
             between(whole, start, start + count, axis)[...] = between(
                 np.asarray(part), 0, count, axis

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.uncertainty.inputs import as_member_probs
+from jaxdrop.uncertainty.scores import sum_over
 
 
 def mixture(probs: Any) -> Float[Array, "... classes"]:
@@ -21,7 +22,7 @@ def mixture(probs: Any) -> Float[Array, "... classes"]:
 
 @rowwise(1, ndim=3)
 def _mixture(probs: Array) -> Array:
-    return probs.mean(0)
+    return sum_over(probs, lambda member: member) / len(probs)
 
 
 def product(probs: Any) -> Float[Array, "... classes"]:
@@ -38,5 +39,7 @@ def product(probs: Any) -> Float[Array, "... classes"]:
 
 @rowwise(1, ndim=3)
 def _product(probs: Array) -> Array:
-    logs = jnp.log(jnp.where(probs == 0, 1, probs)).mean(0)
-    return jax.nn.softmax(jnp.where((probs == 0).any(0), -jnp.inf, logs))
+    def log(member: Array) -> Array:  # with a finite gradient at a veto
+        return jnp.where(member == 0, -jnp.inf, jnp.log(jnp.where(member == 0, 1, member)))
+
+    return jax.nn.softmax(sum_over(probs, log) / len(probs))

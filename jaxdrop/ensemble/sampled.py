@@ -100,7 +100,7 @@ def sample_members(
     check_key(key)
     wrapped, x = as_model(model, params, x, head)
     members = check_count("members", members)
-    spent = cost(wrapped, x, members, copies=members // 8)
+    spent = cost(wrapped, x, members, copies=members)
     return _sample_members(x, key, wrapped, members, stratified, cost=spent, mesh=as_mesh(mesh))
 
 
@@ -162,7 +162,8 @@ def _sample_members(
     )
 
     def outputs(x: Any) -> Array:
-        stacked = jnp.moveaxis(jax.lax.map(plan.prepare(x), keys), 1, -1)
+        evaluate = plan.prepare(x)
+        stacked = jax.lax.map(lambda keys: jnp.moveaxis(evaluate(keys), 0, -1), keys)
         return jax.lax.collapse(stacked, 0, 2)[:members]
 
     return map_rows(outputs, x, plan.chunk, axis=1)

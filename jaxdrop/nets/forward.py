@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.checks import as_array, as_rows, check_key
 from jaxdrop.engine.rows import count_cells, round_up
-from jaxdrop.engine.rowwise import Cost, footprint, rowwise
+from jaxdrop.engine.rowwise import PER_VALUE, Cost, footprint, rowwise
 from jaxdrop.engine.streams import Batches, as_stream, like
 from jaxdrop.engine.xla import describe, is_traced, kernel
 from jaxdrop.keys import fast_key
@@ -59,7 +59,8 @@ def _evaluate(net: Net, params: Params, x: Any, masks: Any, layer: int | None) -
     by_row, shared, cost = {}, masks, None
     if getattr(x, "ndim", 2) > 1:
         _, width, work = footprint(mean_outputs, x, net, params)
-        cost = Cost(work, max(width, count_cells(like(x))))
+        kept = width * len(net.layers) if layer is None else width
+        cost = Cost(work + PER_VALUE * kept, max(kept, count_cells(like(x))))
     if masks is not None:
         whole = like(x) if isinstance(x, Batches) else x
         values = describe(_trace, whole, net, params, masks)[0]

@@ -6,6 +6,8 @@ import jax
 
 
 def _is_static(value: Any) -> bool:
+    if isinstance(value, int | float | str):  # the usual case, which every call meets many times
+        return True
     leaves = jax.tree.leaves(value)
     return all(isinstance(leaf, int | float | str) or callable(leaf) for leaf in leaves)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxdrop.checks import as_batch, as_rows, check_positive
 from jaxdrop.engine.rows import count_rows
@@ -23,16 +24,16 @@ from jaxdrop.training.step import Loss, TrainState
 def as_state(optimizer: Optimizer, net: Net, params: Params | TrainState) -> TrainState:
     if not isinstance(params, TrainState):
         net.steps(params)
-        return _new_state(optimizer, params)
-    new = describe(_new_state, optimizer, params.params)[0]
-    if jax.tree.structure(params) != jax.tree.structure(new):
+        return TrainState(tuple(params), _initial(optimizer, tuple(params)), np.int32(0))
+    new = describe(_initial, optimizer, params.params)[0]
+    if jax.tree.structure(params.optimizer_state) != jax.tree.structure(new):
         raise ValueError("params is the state of another kind of optimizer; pass state.params")
     return params
 
 
 @kernel
-def _new_state(optimizer: Optimizer, params: Params) -> TrainState:
-    return TrainState(tuple(params), optimizer.optax.init(tuple(params)), jnp.int32(0))
+def _initial(optimizer: Optimizer, params: Params) -> Any:
+    return optimizer.optax.init(params)
 
 
 def as_setting(name: str, value: Any, *, or_zero: bool = False) -> Any:
@@ -66,7 +67,7 @@ def needs_total(net: Net) -> bool:
 
 def count_total(data: Any, net: Net) -> Any:
     rows = known_rows(data) or (sum(map(count_rows, data)) if needs_total(net) else 1)
-    return jnp.asarray(float(rows))
+    return np.float32(rows)
 
 
 def fits_head(data: Any, net: Net, params: Params) -> bool:

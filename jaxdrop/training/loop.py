@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.engine.devices import constrain
@@ -77,13 +78,12 @@ def score(job: Job, params: Params, validation: Part) -> Array:
     return constrain(scores, job.recipe.mesh)
 
 
-@kernel
 def start(state: TrainState, scores: Array | None) -> Run:
     """With validation `scores`, the run stops early. The weights that it starts from are then the
     ones to beat, so carrying on can never make things worse."""
-    unknown = jnp.asarray(jnp.inf, float)
+    unknown = np.array(np.inf, jax.dtypes.canonicalize_dtype(float))
     best = (None, unknown) if scores is None else (state, jnp.fmin(scores[0], unknown))
-    return Run(state, *best, unknown, jnp.bool(True), jnp.bool(False))
+    return Run(state, *best, unknown, np.True_, np.False_)
 
 
 @kernel

@@ -131,7 +131,7 @@ def train(
 
     job, state = place((job, state), mesh)
     source = feed(job, state.params, data, validation)
-    run = start(state, None if patience is None else source.score(state.params))
+    run = place(start(state, None if patience is None else source.score(state.params)), mesh)
     if is_traced():
         run, records = source.advance(run, epochs)
     else:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxdrop.engine.rows import round_up
+from jaxdrop.engine.rows import CELLS, even_chunk, map_rows, round_up
 from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.uncertainty.arrays import average, flat, sort
 from jaxdrop.uncertainty.classification import at_labels
@@ -54,32 +54,42 @@ def fit_temperature(
     classes = logits.shape[-1]
     xp, logits, labels = flat(logits, as_labels(labels, "logits", logits))
     # Rows of equal logits do not pull on the temperature, so they can pad.
-    extra = round_up(max(xp.size(labels), 2**14 // classes)) - xp.size(labels)
+    extra = round_up(max(xp.size(labels), 2**12 // classes)) - xp.size(labels)
     padded = xp.pad(logits, (0, extra * classes)).reshape(-1, classes)
     return _fit_temperature(padded, xp.pad(labels, (0, extra)))
 
 
 @jax.jit
 def _fit_temperature(logits: Array, labels: Array) -> Array:
-    logits = logits - logits.max(-1, keepdims=True)
-    leads = logits - at_labels(logits, labels)[..., None]
-    leads = jnp.where(jnp.isfinite(leads), leads, 0)
-
     def slope(log_temperature: Array) -> Array:
         """The log-loss's derivative in 1 / T. The loss is convex in that, so there is one root."""
-        return jnp.mean(jnp.sum(_soften(logits, jnp.exp(log_temperature)) * leads, axis=-1))
 
-    def bisect(slope: Any, start: Array) -> Array:
-        # The steps add up to 8, past log(1000), and a flat loss leaves T at 1.
-        steps = 4 * 0.5 ** jnp.arange(jnp.finfo(start.dtype).nmant, dtype=start.dtype)
-        return jax.lax.scan(lambda x, step: (x + step * jnp.sign(slope(x)), None), start, steps)[0]
+        def by_row(rows: tuple[Array, Array]) -> Array:
+            leads = rows[0] - at_labels(*rows)[:, None]
+            leads = jnp.where(jnp.isfinite(leads), leads, 0)
+            return (_apply_temperature(rows[0], jnp.exp(log_temperature)) * leads).sum(-1)
+
+        return map_rows(by_row, (logits, labels), chunk, axis=0).mean()
+
+    def solve(slope: Any, start: Array) -> Array:
+        """Bisect seven times, by steps that add up to past log(1000), and then take secants."""
+
+        def step(index: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            x, before, earlier = state
+            value, most = slope(x), 4 * 0.5 ** jnp.minimum(index, 6).astype(x.dtype)
+            secant = jnp.abs(divide(lambda _: value - earlier, value * (x - before)))
+            length = jnp.where(index < 7, most, jnp.minimum(secant, most))
+            return x + length * jnp.sign(value), x, value  # a flat loss leaves T at 1
+
+        return jax.lax.fori_loop(0, 8 + start.dtype.itemsize, step, (start, start, start))[0]
 
     def divide(linear: Any, value: Array) -> Array:
-        """Solve for the root's derivative, which is taken as 0 where the loss is flat."""
+        """Solve linear(x) = value, with 0 where the loss is flat."""
         curvature = linear(jnp.ones_like(value))
         return value / jnp.where(jnp.abs(curvature) > 1e-18, curvature, jnp.inf)
 
-    root = jax.lax.custom_root(slope, jnp.zeros((), logits.dtype), bisect, divide)
+    chunk = even_chunk(len(logits), CELLS // (8 * logits.shape[1]))
+    root = jax.lax.custom_root(slope, jnp.zeros((), logits.dtype), solve, divide)
     return jnp.clip(jnp.exp(root), 1 / MAX_TEMPERATURE, MAX_TEMPERATURE)
 
 
@@ -93,12 +103,8 @@ def apply_temperature(
 
 @rowwise(0, ndim=2)
 def _apply_temperature(logits: Array, temperature: Array) -> Array:
-    return _soften(logits - logits.max(-1, keepdims=True), temperature)
-
-
-def _soften(logits: Array, temperature: Array) -> Array:
-    """The softmax of logits whose maximum is 0. A floor under -inf keeps gradients finite."""
-    weights = jnp.exp(jnp.maximum(logits, -1e15) / temperature)
+    # A floor under -inf keeps gradients finite.
+    weights = jnp.exp(jnp.maximum(logits - logits.max(-1, keepdims=True), -1e15) / temperature)
     return weights / weights.sum(-1, keepdims=True)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxdrop.checks import check_count
-from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.engine.rowwise import PER_VALUE, Cost, rowwise
 from jaxdrop.uncertainty.arrays import as_result, average, flat, sort
 from jaxdrop.uncertainty.inputs import as_labelled, as_like
 from jaxdrop.uncertainty.ranking import risk_coverage
-from jaxdrop.uncertainty.scores import floored_log
+from jaxdrop.uncertainty.scores import floored_log, top_class
 
 Binning = Literal["width", "mass"]
 
@@ -95,7 +95,8 @@ def reliability(
     block = max(256, bins)
     terms = xp.stack([xp.ones_like(confidence), confidence, correct])
     blocks = xp.pad(terms, ((0, 0), (0, -confidence.size % block))).reshape(3, -1, block)
-    count, *sums = xp.asarray(_sums_by_bin(blocks, cuts)).sum(0, float).T
+    cost = Cost(50 * PER_VALUE * block, 64 * block)
+    count, *sums = xp.asarray(_sums_by_bin(blocks, cuts, cost=cost)).sum(0, float).T
     edges, means = xp.pad(cuts, 1, constant_values=(0, 1)), (s / xp.maximum(count, 1) for s in sums)
     return as_result(Reliability(edges, count.astype(int), *means))
 
@@ -103,7 +104,7 @@ def reliability(
 @rowwise(0, 0, ndim=2)
 def _top_class(probs: Array, labels: Array) -> tuple[Array, Array]:
     """Each row's top probability, and 1 if that class is the label."""
-    return probs.max(-1), (probs.argmax(-1) == labels).astype(probs.dtype)
+    return probs.max(-1), (top_class(probs) == labels).astype(probs.dtype)
 
 
 @rowwise(1)

@@ -58,7 +58,9 @@ def as_probs(name: str, probs: Any, axes: tuple[str, ...] = ("classes",)) -> Any
     if is_concrete(probs):
         host = np.asarray(probs)
         expected = "probabilities (apply softmax to logits first)"
-        sums = np.einsum("...c->...", host)  # several times faster than `sum` on a short axis
+        with np.errstate(all="ignore"):  # a product is many times faster than `sum` on a short axis
+            sums = host.reshape(-1, host.shape[-1]) @ np.ones(host.shape[-1], host.dtype)
+        sums = sums.reshape(host.shape[:-1])
         valid = np.abs(sums - 1) <= SUM_TOLERANCE
         if not (valid.all() and host.min() >= 0):  # only then look for the cause
             check_finite(name, host)

@@ -18,6 +18,7 @@ from jaxdrop.engine.rowwise import PER_VALUE, Cost, rowwise
 from jaxdrop.gaussians import log_density
 from jaxdrop.uncertainty.arrays import average, flat
 from jaxdrop.uncertainty.inputs import as_floats, as_fraction, as_gaussian, as_like, as_regression
+from jaxdrop.uncertainty.scores import sum_over
 
 
 def gaussian_log_likelihood(
@@ -46,7 +47,9 @@ def mixture_log_likelihood(
 @rowwise(1, 1, 0, ndim=2)
 def _mixture_log_likelihood(means: Array, variances: Array, targets: Array) -> Array:
     each = jax.vmap(_log_likelihood, (0, 0, None))(means, variances, targets)
-    return jax.nn.logsumexp(each, axis=0) - math.log(len(means))
+    top = jax.lax.stop_gradient(each.max(0))
+    top = jnp.where(jnp.isfinite(top), top, 0)
+    return top + jnp.log(sum_over(each, lambda member: jnp.exp(member - top)) / len(means))
 
 
 def _as_mixture(means: Any, variances: Any, targets: Any) -> tuple[Array, Array, Array]:

@@ -30,7 +30,11 @@ def entropy(probs: Float[ArrayLike, "*rows classes"]) -> Float[Array, "*rows"]:
 
 @rowwise(0, ndim=2)
 def _entropy(probs: Array) -> Array:
-    return jnp.abs(jnp.sum(probs * floored_log(probs), axis=-1))  # negating would give -0.0
+    return jnp.abs(_plogp(probs).sum(-1))  # negating would give -0.0
+
+
+def _plogp(probs: Array) -> Array:
+    return probs * floored_log(probs)
 
 
 def expected_entropy(
@@ -42,7 +46,7 @@ def expected_entropy(
 
 @rowwise(1, ndim=3)
 def _expected_entropy(member_probs: Array) -> Array:
-    return _entropy(member_probs).mean(0)
+    return jnp.abs(sum_over(member_probs, _plogp).sum(-1)) / len(member_probs)
 
 
 def mutual_information(
@@ -63,17 +67,17 @@ def information(member_probs: Array) -> Array:
     # Computed as mean_m KL(p_m ‖ mean) from the gaps to the mean. The difference of two entropies
     # would bury a small disagreement in their rounding error.
     members, first, limits = len(member_probs), member_probs[0], jnp.finfo(member_probs.dtype)
-    mean = first + _sum_over(member_probs, lambda probs: probs - first) / members
+    mean = first + sum_over(member_probs, lambda probs: probs - first) / members
 
     def divergence(probs: Array) -> Array:
         gap = probs - mean
         relative = gap / jnp.maximum(mean, limits.tiny**0.5)  # the gradient squares the divisor
         return probs * jnp.log1p(jnp.maximum(relative, limits.eps - 1)) - gap
 
-    return jnp.maximum(_sum_over(member_probs, divergence).sum(-1) / members, 0)
+    return jnp.maximum(sum_over(member_probs, divergence).sum(-1) / members, 0)
 
 
-def _sum_over(member_probs: Array, term: Callable[[Array], Array]) -> Array:
+def sum_over(member_probs: Array, term: Callable[[Array], Array]) -> Array:
     """Σ_m term(p_m), a member at a time: up to 7 times faster on a CPU than `sum(axis=0)`."""
     zero = jnp.zeros_like(member_probs[0])
     return jax.lax.scan(lambda total, probs: (total + term(probs), None), zero, member_probs)[0]
@@ -91,7 +95,7 @@ def variation_ratio(
 
 @rowwise(1, ndim=3)
 def _variation_ratio(member_probs: Array) -> Array:
-    members, votes = len(member_probs), _sum_over(member_probs, _is_top)
+    members, votes = len(member_probs), sum_over(member_probs, _is_top)
     return (members - votes.max(-1)) / members
 
 
@@ -106,4 +110,13 @@ def _margin(probs: Array) -> Array:
 
 
 def _is_top(probs: Array) -> Array:
-    return jax.nn.one_hot(probs.argmax(-1), probs.shape[-1], dtype=bool)
+    return jax.nn.one_hot(top_class(probs), probs.shape[-1], dtype=bool)
+
+
+def top_class(probs: Array) -> Array:
+    """`argmax` on the last axis, from two plain reductions, which a CPU does many times faster."""
+    classes = probs.shape[-1]
+    if classes <= 8:
+        return probs.argmax(-1)
+    places = jnp.arange(classes, dtype=probs.dtype)
+    return jnp.where(probs == probs.max(-1, keepdims=True), places, classes).min(-1).astype(int)

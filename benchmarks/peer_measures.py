@@ -1,6 +1,6 @@
 """Time the uncertainty measures beside scikit-learn, SciPy and Baal, on the same NumPy arrays.
 
-    python benchmarks/measures.py [batch] [small] [large]
+    python benchmarks/peer_measures.py [batch] [small] [large]
 
 Each part takes under a minute on two cores. Times include our input checks, and "first" includes
 compiling. "Gap" is the largest difference between the two answers.
