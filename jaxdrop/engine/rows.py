@@ -53,7 +53,7 @@ def pad(data: Any, size: int, axis: int = 0) -> Any:
 
 
 def room_for(like: Any, rows: int, axis: int = 0, make: Callable = np.zeros) -> np.ndarray:
-    """An array that takes no memory until written, aligned so that JAX on a CPU need not copy it."""
+    """An array that takes no memory until written, aligned so that a CPU device can share it."""
     shape = (*like.shape[:axis], rows, *like.shape[axis + 1 :])
     raw = make(math.prod(shape) * like.dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, like.dtype, raw, offset=-raw.ctypes.data % 64)
