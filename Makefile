@@ -5,22 +5,37 @@ BENCHMARKS := machine sampling any_model exact closed_form tolerance training me
   plain_nets plain_measures peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
-.PHONY: demo test lint experiments benchmarks
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: demo test test-slow lint notebooks run-notebooks docs experiments benchmarks
 
 demo: $(VENV)/.core
 	$(BIN)/jaxdrop compare
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
+notebooks: $(VENV)/.jupyter
+	$(BIN)/jupyter lab notebooks
+
+run-notebooks: $(VENV)/.notebooks
+	ls notebooks/*.ipynb | xargs -P 2 -n 1 $(BIN)/python notebooks/run.py $(ARGS)
+
+docs: $(VENV)/.notebooks
+	$(BIN)/python docs/api.py
+	$(BIN)/python docs/figure.py
+	$(MAKE) run-notebooks ARGS=--save
+
 experiments: $(VENV)/.experiments
-	set -e; for name in $(EXPERIMENTS); do \
-	  $(BIN)/python experiments/$$name.py --quick --out out/$$name; done
+	printf '%s\n' $(EXPERIMENTS) | xargs -P 2 -I {} $(BIN)/python experiments/{}.py --quick --out out/{}
 
 benchmarks: $(VENV)/.benchmark
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done

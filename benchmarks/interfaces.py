@@ -79,12 +79,16 @@ def others(folder: Path) -> Iterator[list[str]]:
         with np.load(folder / "plain.npz") as archive:
             return list(map(jnp.asarray, archive.values()))
 
-    brief, mapped = {"members": MEMBERS, "convergence": False}, jax.jit(jax.vmap(run))
+    brief = {"members": MEMBERS, "convergence": False}
     for name, ours, plain in [
         ("init", lambda: jd.init(KEY, net, x), lambda: init(KEY)),
         ("mean_net", lambda: jd.mean_net(net, params), lambda: [p["w"] / 2 for p in params]),
         ("stratified_keys", lambda: jd.stratified_keys(KEY, 99), lambda: jax.random.split(KEY, 99)),
-        ("sweep, 6 rates", lambda: jd.sweep(run, rates), lambda: mapped(rates)),
+        (
+            "sweep, compiling included",
+            lambda: jd.sweep(run, rates),
+            lambda: jax.jit(jax.vmap(run))(rates),
+        ),
         (
             "compare, against one gap",
             lambda: jd.analysis.compare(KEY, net, params, x, y, **brief),

@@ -1,6 +1,5 @@
 """Write the API reference from the signatures and docstrings: `make docs`."""
 
-import doctest
 import importlib
 import inspect
 import re
@@ -11,9 +10,9 @@ from typing import Any
 MODULES = [
     "jaxdrop",
     "jaxdrop.analysis",
-    "jaxdrop.uncertainty.metrics",
-    "jaxdrop.uncertainty.calibration",
-    "jaxdrop.uncertainty.acquisition",
+    "jaxdrop.metrics",
+    "jaxdrop.calibration",
+    "jaxdrop.acquisition",
     "jaxdrop.estimators",
     "jaxdrop.plots",
     "jaxdrop.data",
@@ -32,7 +31,7 @@ def prose(docstring: str) -> str:
     """Markdown: argument sections become lists, and doctests become code."""
     blocks = []
     for block in inspect.cleandoc(docstring).split("\n\n"):
-        if doctest.DocTestParser().get_examples(block):
+        if block.startswith(">>>"):
             block = f"```pycon\n{re.sub(r' +# doctest:.*', '', block)}\n```"
         elif re.match(r"\w+:\n", block):
             block = re.sub(r"\n    (\S+): ", r"\n- `\1`: ", block.replace("\n        ", " "))
@@ -70,9 +69,8 @@ def reference() -> str:
     index, blocks = [], []
     for path in MODULES:
         module = importlib.import_module(path)
-        title = path.replace(".uncertainty", "")
-        index.append(f"[{title}](#{title.replace('.', '')})")
-        blocks += [f"## {title}", prose(module.__doc__)]
+        index.append(f"[{path}](#{path.replace('.', '')})")
+        blocks += [f"## {path}", prose(module.__doc__)]
         for name in module.__all__:
             if callable(value := getattr(module, name)):
                 blocks += entry(name, value)

@@ -27,17 +27,17 @@ def lead(logits: jax.Array) -> np.ndarray:
 
 
 ensemble = jd.sample_ensemble(key, net, state.params, grid, members=1024)
-figure = Figure((12, 4.3), layout="constrained")
+figure = Figure((12, 4.4), layout="constrained")
 members, means, doubt = figure.subplots(1, 3)
 for member in lead(jd.sample_members(key, net, state.params, grid, members=60)):
     members.contour(axis, axis, member, [0], colors="#4b2991", linewidths=0.7, alpha=0.3)
 members.set_title("60 of a net's 2$^{400}$ sub-networks")
-means.contour(axis, axis, lead(ensemble.logits)[0], [0], colors="#c9b8ee", linewidths=7)
+means.contour(axis, axis, lead(ensemble.log_geometric)[0], [0], colors="#c9b8ee", linewidths=7)
 means.contour(axis, axis, lead(jd.apply(net, state.params, grid))[0], [0], colors="k", linewidths=1)
-means.set_title("their geometric mean (wide) and the mean net (black)")
+means.set_title("geometric mean (lilac), mean net (black)")
 information = np.reshape(ensemble.mutual_information, (SIDE, SIDE))
 doubt.contourf(axis, axis, information, 30, cmap="magma")
-doubt.set_title("how much they disagree (bright: most)")
+doubt.set_title("where the sub-networks disagree")
 for ax in figure.axes:
     ax.scatter(*x.T, c=COLOURS[y], s=14, edgecolor="white", linewidth=0.4, zorder=3)
     ax.set(aspect=1, xticks=[], yticks=[])

@@ -81,7 +81,7 @@ def coverage(predict: Any, rng: np.random.Generator) -> dict[str, dict]:
     e = predict(held_out.x)
     scale = jd.calibration.fit_variance_scale(e.mean, e.variance, held_out.y)
     scores = jd.calibration.residual_scores(e.mean, e.variance, held_out.y)
-    threshold = jd.calibration.conformal_threshold(scores.ravel(), alpha=0.1)
+    threshold = jd.calibration.conformal_threshold(scores, coverage=0.9)
     for region, (x, y) in {
         "at the data": observe(rng, 500),
         "in the gap": observe(rng, 500, 0, 0.5),
@@ -145,7 +145,9 @@ def run(config: Config, results: harness.Results) -> None:
         part = parts[0, config.copies[0]]
         for ax, method in zip(axes, ("dropout", "posterior"), strict=True):
             mean, variance = np.array(part[method])
-            jd.plots.bands(GRID, mean, NOISE**2, variance + NOISE**2, data=part["data"], ax=ax)
+            jd.plots.bands(
+                GRID, mean, NOISE**2, variance + NOISE**2, 0.95, data=part["data"], ax=ax
+            )
             ax.set(title=method, ylim=(-3, 4))
 
 

@@ -42,7 +42,7 @@ def record_gaps(
 ) -> None:
     row = "{} x {}, rate {}, inputs {}".format(*shape) + (", exact" if source == "exact" else "")
     for mean in ("geometric", "arithmetic"):
-        gaps = report.rows[f"{source} {mean}"].gaps
+        gaps = report.predictors[f"{source} {mean}"].gaps
         found = {
             "distance": gaps["distance"].value,
             "other class %": -100 * gaps["agreement"].value,

@@ -1,18 +1,19 @@
 """Dropout, its mean net, its ensemble and the uncertainty it gives."""
 
 import importlib
+import sys
 from types import ModuleType
 
 from jaxdrop.ensemble.combine import mixture, product
 from jaxdrop.ensemble.exact import exact_ensemble
 from jaxdrop.ensemble.moments import moment_ensemble, output_moments
-from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.ensemble.result import Ensemble, Estimate
 from jaxdrop.ensemble.sampled import sample_ensemble, sample_members
 from jaxdrop.keys import stratified_keys
 from jaxdrop.nets.forward import activations, apply, sample_masks
 from jaxdrop.nets.heads import Gaussian, Softmax
 from jaxdrop.nets.images import Conv, Flatten, MaxPool, MeanPool
-from jaxdrop.nets.layers import Activation, Dense, Layer
+from jaxdrop.nets.layers import Activation, Dense, Layer, Moments
 from jaxdrop.nets.net import Net, init, mean_net, mlp
 from jaxdrop.nets.noise import Dropout, Noise
 from jaxdrop.nets.variants import ChannelDropout, ConcreteDropout, GaussianDropout
@@ -32,6 +33,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "Ensemble",
+    "Estimate",
     "Flatten",
     "Gaussian",
     "GaussianDropout",
@@ -39,6 +41,7 @@ __all__ = [
     "Layer",
     "MaxPool",
     "MeanPool",
+    "Moments",
     "Net",
     "Noise",
     "Softmax",
@@ -67,8 +70,18 @@ __all__ = [
 ]
 
 
+# Loaded on first use, because they need more than the numerical core does.
+_LAZY = ("analysis", "data", "estimators", "plots")
+
+for _name in ("acquisition", "calibration", "metrics"):  # for `from jaxdrop.metrics import ece`
+    sys.modules[f"jaxdrop.{_name}"] = globals()[_name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_LAZY]
+
+
 def __getattr__(name: str) -> ModuleType:
-    """Load on first use the modules that need more than the numerical core does."""
-    if name in ("analysis", "data", "estimators", "plots"):
+    if name in _LAZY:
         return importlib.import_module(f"jaxdrop.{name}")
     raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")

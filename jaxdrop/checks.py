@@ -92,6 +92,8 @@ def as_rows(name: str, data: Any) -> Any:
 
 
 def as_batch(name: str, data: Any) -> Any:
+    if isinstance(data, tuple) and any(getattr(part, "ndim", 0) > 1 for part in data):
+        raise ValueError(f"{name} must be one array of features, got a tuple of {len(data)} arrays")
     data = as_rows(name, data)
     check_batch(name, data)
     return data

@@ -18,14 +18,16 @@ def windows(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 def take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Copy `array[rows]` to `out`. A file is read from front to back."""
-    if _mapping(array) is None:
+    if _mapping(array) is not None:
+        order = rows.argsort()
+        rows = rows[order]
+        for start, window in windows(array):
+            inside = slice(*rows.searchsorted([start, start + len(window)]))
+            out[order[inside]] = window[rows[inside] - start]
+    elif array.flags.c_contiguous:  # or `take` would first copy all of it
         array.take(rows, 0, out, mode="clip")  # the only mode that needs no buffer
-        return
-    order = rows.argsort()
-    rows = rows[order]
-    for start, window in windows(array):
-        inside = slice(*rows.searchsorted([start, start + len(window)]))
-        out[order[inside]] = window[rows[inside] - start]
+    else:
+        out[...] = array[rows]
 
 
 def release(view: np.ndarray) -> None:

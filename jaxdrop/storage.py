@@ -19,16 +19,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxdrop.nets.layers import ACTIVATIONS
 from jaxdrop.nets.spec import Spec
 
 VERSION = 1
 
-# The activations that can be saved, by name.
-_NN = "relu relu6 sigmoid softplus soft_sign silu leaky_relu elu celu selu gelu mish hard_tanh"
-_FUNCTIONS = {name: getattr(jax.nn, name) for name in _NN.split()} | {
-    "tanh": jnp.tanh,
-    "sin": jnp.sin,
-}
 # Where our other classes are defined. They are slow to import, so only a file that needs them does.
 _HOMES = ("jaxdrop.estimators", "jaxdrop.data.tables")
 _DAMAGE = zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError, RuntimeError
@@ -127,11 +122,11 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         }
     if type(value) in (tuple, list, dict):
         return {type(value).__name__: each(value.items() if isinstance(value, dict) else value)}
-    for name, function in _FUNCTIONS.items():
+    for name, function in ACTIVATIONS.items():
         if value is function:
             return {"function": name}
     hint = (
-        "; code is never saved, so name the activation or make it a Layer"
+        "; code is never saved, so name the activation, or save only a model's arrays"
         if callable(value)
         else ""
     )
@@ -162,7 +157,7 @@ def _decode(node: Any, archive: Any) -> Any:
         case {"dict": items}:
             return dict(each(items))
         case {"function": name}:
-            return _FUNCTIONS[name]
+            return ACTIVATIONS[name]
         case dict() | list():
             raise KeyError(node)
     return node
@@ -204,6 +199,7 @@ def _find(name: str) -> type:
 
 def _build(cls: Any, fields: dict[str, Any]) -> Any:
     if _is_record(cls):
+        fields = cls._field_defaults | fields  # a field that is newer than the file
         return tuple.__new__(cls, [fields[name] for name in cls._fields])
     value = object.__new__(cls)
     vars(value).update(fields)

@@ -34,7 +34,7 @@ def test_exact_rows_match_brute_force(report):
         "geometric": special.softmax(np.average(logits, 0, weights), -1),
         "arithmetic": np.average(special.softmax(logits, -1), 0, weights),
     }.items():
-        row = report.rows[f"exact {mean}"]
+        row = report.predictors[f"exact {mean}"]
         expected = {
             "distance": np.sqrt(((probs - net) ** 2).sum(1).mean()),
             "kl": special.rel_entr(probs, net).sum(1).mean(),
@@ -51,25 +51,30 @@ def test_exact_rows_match_brute_force(report):
 def test_one_hidden_layer_is_equal_to_rounding():
     (report,) = reports(SHALLOW, 1, members=64)
     for name in ("exact geometric", "sampled geometric"):
-        assert {gap.verdict for gap in report.rows[name].gaps.values()} == {"rounding"}
+        assert {gap.verdict for gap in report.predictors[name].gaps.values()} == {"rounding"}
 
 
 def test_sampling_noise_is_not_called_real():
     found = reports(SHALLOW, 60, members=64, stratified=False, exact=False)
-    verdicts = [{gap.verdict for gap in r.rows["sampled geometric"].gaps.values()} for r in found]
+    verdicts = [
+        {gap.verdict for gap in r.predictors["sampled geometric"].gaps.values()} for r in found
+    ]
     assert verdicts.count({"noise"}) >= 59
 
 
 def test_debiased_gaps_and_their_errors_agree_with_the_exact_ones(report):
-    found, truth = reports(DEEP, 60, members=256, exact=False), report.rows["exact geometric"].gaps
+    found, truth = (
+        reports(DEEP, 60, members=256, exact=False),
+        report.predictors["exact geometric"].gaps,
+    )
     for name in ("distance", "kl", "log_loss", "accuracy"):
         value, stderr, _ = zip(
-            *(r.rows["sampled geometric"].gaps[name] for r in found), strict=True
+            *(r.predictors["sampled geometric"].gaps[name] for r in found), strict=True
         )
         assert 0.6 < np.mean(stderr) / np.std(value) < 1.7, name
         if name != "accuracy":
             assert abs(np.mean(value) - truth[name].value) < 0.5 * np.std(value), name
-    assert all(r.rows["sampled arithmetic"].gaps["distance"].verdict == "real" for r in found)
+    assert all(r.predictors["sampled arithmetic"].gaps["distance"].verdict == "real" for r in found)
 
 
 def test_convergence_is_what_sample_ensemble_gives(report):
@@ -82,16 +87,16 @@ def test_convergence_is_what_sample_ensemble_gives(report):
 
 
 def test_text_html_figure_and_json(report, tmp_path):
-    accuracy = f"{report.rows['exact geometric'].scores['accuracy']:.4f}"
+    accuracy = f"{report.predictors['exact geometric'].scores['accuracy']:.4f}"
     for text in (str(report), report._repr_html_()):
         assert all(part in text for part in (accuracy, "1,024 sub-networks", "±", "real"))
     report.to_json(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
     assert (
-        saved["rows"]["sampled geometric"]["gaps"]["kl"]
-        == report.rows["sampled geometric"].gaps["kl"]._asdict()
+        saved["predictors"]["sampled geometric"]["gaps"]["kl"]
+        == report.predictors["sampled geometric"].gaps["kl"]._asdict()
     )
-    ax = report.plot(measure="log_loss")
+    ax = report.plot("log_loss")
     assert "geometric, independent" in ax.get_legend_handles_labels()[1]
     plt.close(ax.figure)
 
@@ -99,7 +104,9 @@ def test_text_html_figure_and_json(report, tmp_path):
 def test_regression():
     net = jd.mlp((8,), 1, rate=0.3, head=jd.Gaussian(0.5))
     params, x = problem(net, (30, 4))
-    rows = jd.analysis.compare(KEY, net, params, x, x[:, 0], members=512, convergence=False).rows
+    rows = jd.analysis.compare(
+        KEY, net, params, x, x[:, 0], members=512, convergence=False
+    ).predictors
     rmse = np.sqrt(np.mean((outputs(net, params, x, [1]) - x[:, :1]) ** 2))
     assert rows["mean net"].scores["rmse"] == pytest.approx(rmse, 1e-5)
     assert rows["exact geometric"].gaps["kl"].verdict == "rounding"
@@ -124,12 +131,12 @@ def test_bad_input_is_named():
 @pytest.mark.parametrize(("rate", "members"), [(0.333, 96), (0.01, 8)])
 def test_blocks_that_happen_to_be_alike_prove_no_gap(rate, members):
     found = reports(jd.mlp(9, 3, rate=rate), 20, members=members, exact=False)
-    assert all(r.rows["sampled geometric"].gaps["distance"].verdict != "real" for r in found)
+    assert all(r.predictors["sampled geometric"].gaps["distance"].verdict != "real" for r in found)
 
 
 def test_half_precision_hides_no_gap():
     params, x = jax.tree.map(lambda a: a.astype(jax.numpy.bfloat16), problem(DEEP, (40, 4)))
-    rows = jd.analysis.compare(KEY, DEEP, params, x, Y, members=256, convergence=False).rows
+    rows = jd.analysis.compare(KEY, DEEP, params, x, Y, members=256, convergence=False).predictors
     assert rows["exact geometric"].gaps["distance"].verdict == "real"
 
 
@@ -139,8 +146,8 @@ def test_the_equality_in_64_bits(dtype, largest):
     params, x = problem(net, (40, 4))
     with jax.enable_x64():
         params = jax.tree.map(np.float64, params)
-        row = jd.analysis.compare(KEY, net, params, dtype(x), Y, members=4, convergence=False).rows[
-            "exact geometric"
-        ]
+        row = jd.analysis.compare(
+            KEY, net, params, dtype(x), Y, members=4, convergence=False
+        ).predictors["exact geometric"]
     assert row.gaps["distance"].verdict == "rounding"
     assert row.largest_difference < largest

@@ -10,17 +10,19 @@ from jaxdrop.cli import main
 
 
 def test_compare_tells_the_story(tmp_path, capsys):
-    options = "--widths 32 32 --exact-width 8 --epochs 20 --members 256 --repeats 2 --seed 1"
+    options = "--hidden 32 32 --exact-width 8 --epochs 20 --members 256 --repeats 2 --seed 1"
     main(["compare", *options.split(), "--out", str(tmp_path)])
     results = json.loads((tmp_path / "results.json").read_text())
-    exact = results["one_hidden_layer"]["rows"]["exact geometric"]
+    exact = results["one_hidden_layer"]["predictors"]["exact geometric"]
     assert exact["gaps"]["distance"]["verdict"] == "rounding"
-    assert results["deep"]["rows"]["sampled geometric"]["gaps"]["distance"]["verdict"] == "real"
+    assert (
+        results["deep"]["predictors"]["sampled geometric"]["gaps"]["distance"]["verdict"] == "real"
+    )
     assert "all 256 sub-networks" in capsys.readouterr().out
     assert {file.stem for file in tmp_path.glob("*.png")} == {
         "training",
         "convergence",
-        "least_sure",
+        "least_certain",
     }
 
 
@@ -31,7 +33,7 @@ def test_compare_tells_the_story(tmp_path, capsys):
         "--members many",
         "--rate 1.5",
         "--input-rate nan",
-        "--widths 0",
+        "--hidden 0",
         "--seed -1",
         "--epochs 0",
         "--exact-width 40",
@@ -97,9 +99,9 @@ def test_fit_and_predict_numbers(table, tmp_path):
 
 
 def test_compare_a_table_by_regression(table, tmp_path):
-    options = "--target size --widths 8 8 --exact-width 6 --epochs 20 --members 7 --repeats 1"
+    options = "--target size --hidden 8 8 --exact-width 6 --epochs 20 --members 7 --repeats 1"
     main(["compare", table, *options.split(), "--out", str(tmp_path)])
-    rows = json.loads((tmp_path / "results.json").read_text())["one_hidden_layer"]["rows"]
+    rows = json.loads((tmp_path / "results.json").read_text())["one_hidden_layer"]["predictors"]
     assert rows["exact geometric"]["gaps"]["rmse"]["verdict"] == "rounding"
 
 

@@ -4,6 +4,7 @@ import functools
 import re
 from pathlib import Path
 
+import api
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -46,6 +47,24 @@ def test_examples_run(page):
     run(blocks(page))
 
 
+def test_the_api_reference_is_up_to_date():
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == api.reference(), "make docs"
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("notebooks/*.ipynb")]:
+        text = page.read_text(encoding="utf-8")
+        for name, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([\w-]+))?\)", text):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                ]
+                assert anchor in slugs, f"{page.name} links to {name}#{anchor}"
+
+
 def test_linen_uses_the_stored_statistics_of_batch_normalisation():
     names = recipe("linen_fn")
     images, variables = names["images"], names["variables"]
@@ -73,7 +92,7 @@ def test_nnx_leaves_the_model_alone():
     except (ImportError, AttributeError) as error:
         pytest.skip(f"Flax NNX does not import on JAX {jax.__version__}: {error}")
     names = recipe("nnx_fn")
-    rows = names["report"].rows
+    rows = names["report"].predictors
     assert rows["sampled geometric"].gaps["distance"].verdict == "rounding"
     assert rows["sampled arithmetic"].gaps["distance"].verdict == "real"
     norm = nnx.to_pure_dict(nnx.state(names["model"], nnx.BatchStat))["layers"][1]

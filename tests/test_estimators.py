@@ -16,6 +16,7 @@ IRIS = load_iris(return_X_y=True)
 
 
 @pytest.mark.parametrize("kind", [DropoutClassifier, DropoutRegressor])
+@pytest.mark.slow
 def test_scikit_learns_checks(kind):
     results = check_estimator(kind(**SMALL), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45

@@ -66,6 +66,7 @@ def test_two_epochs_saved_and_two_more_equal_four(tmp_path):
     assert_trees_close(train(jd.load(tmp_path / "state"), epochs=2)[0], train(epochs=4)[0], 0)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     path, epochs = tmp_path / "checkpoint", 10**7
     code = f"import test_storage as t; t.train(epochs={epochs}, checkpoint={str(path)!r})"

@@ -179,3 +179,70 @@ def test_a_new_file_is_never_guessed_at(write, trained, new, message):
 def test_a_stray_word_does_not_turn_a_numeric_target_into_classes(write):
     with pytest.raises(ValueError, match="row 9 has 'unknown'"):
         read_table(write("a,y\n" + "1,0.5\n2,1.5\n" * 4 + "3,unknown\n"), "y")
+
+
+def test_files_joined_end_to_end_lose_no_rows(write):
+    whole = read_table(write(text()), "Kind")
+    joined = write(text(ROWS[:4]) + "\ufeff" + text(ROWS[4:]))
+    np.testing.assert_array_equal(read_table(joined, "Kind").rows.x, whole.rows.x)
+    np.testing.assert_array_equal(read_features(joined, whole.schema), whole.rows.x)
+
+
+def test_a_row_of_totals_is_not_trained_on(write):
+    total = ["", str(sum(float(row[1]) for row in ROWS)), "", "Total", ""]
+    table = read_table(write(text([*ROWS, total])), "Weight")
+    assert (len(table.rows.y), table.without_target) == (15, [16])
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "__index_level_0__"])
+def test_a_shuffled_index_is_left_out(write, name):
+    content = text(changed(0, lambda cell: str(int(cell) * 7 % 31)), header=[name, *HEADER[1:]])
+    assert read_table(write(content), "Kind").schema.columns[0].kind == "unused"
+
+
+def test_literal_cells_stay_apart(write):
+    content = "gene,region\n" + "AA,NA\nAa,EU\naa,eu\n" * 3
+    schema, (x, _), _ = read_table(write(content), "region", literal=["gene", "region"])
+    assert (schema.classes, x[:3].tolist()) == (("EU", "NA", "eu"), np.eye(3).tolist())
+    np.testing.assert_array_equal(read_features(write(content), schema), x)
+    with pytest.raises(ValueError, match="3 spellings, which --literal"):
+        read_table(write(content), "region", literal="region")
+
+
+def test_short_years_have_a_fixed_century(write):
+    schema = read_table(write("born,kind\n15/06/40,a\n15/06/98,b\n15/06/39,a\n"), "kind").schema
+    assert schema.columns[0].note == "1940-06-15 to 2039-06-15"
+
+
+@pytest.mark.parametrize(
+    ("fitted", "new", "message"),
+    [
+        (["45%", "7%"], ["0.45"], "fitted to cells with %"),
+        (["$45", "$7"], ["¥4500"], r"fitted to cells with \$"),
+        (["45", "7"], ["1.200"], "about one or about a thousand"),
+        (["13/01/2020", "02/03/2020"], ["03/04/2020", "04/13/2020"], "some month-first dates"),
+    ],
+)
+def test_a_new_file_on_another_scale_is_refused(write, fitted, new, message):
+    rows = [[cell, "1,5", kind] for cell, kind in zip(fitted, "ab", strict=True)]
+    schema = read_table(write(text(rows, ";", ["a", "b", "kind"])), "kind").schema
+    with pytest.raises(ValueError, match=message):
+        read_features(write(text([[cell] for cell in new], ";", ["a"])), schema)
+
+
+def test_cells_unlike_the_training_rows_are_reported(write, caplog):
+    schema = read_table(write(text()), "Kind").schema
+    read_features(
+        write(text([[row[0], w, *row[2:]] for row, w in zip(ROWS, ["", "-999"], strict=False)])),
+        schema,
+    )
+    assert "'Weight' has 1 missing cells" in caplog.text
+    assert "'Weight' has 1 values far outside" in caplog.text
+
+
+def test_python_options_are_checked(write):
+    assert read_table(write(text()), "Kind", Format(missing="-200")).schema.missing == ("-200",)
+    with pytest.raises(ValueError, match="task must be"):
+        read_table(write(text()), "Kind", task="regresion")
+    with pytest.raises(ValueError, match="dates must be"):
+        read_table(write(text()), "Kind", Format(dates="dayfirst"))

@@ -2,6 +2,6 @@
 
 from jaxdrop.analysis.comparison import compare
 from jaxdrop.analysis.gaps import Gap
-from jaxdrop.analysis.report import Report
+from jaxdrop.analysis.report import Predictor, Report
 
-__all__ = ["Gap", "Report", "compare"]
+__all__ = ["Gap", "Predictor", "Report", "compare"]

@@ -11,19 +11,19 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.analysis.gaps import Baseline, Found, Mean, root, scores
-from jaxdrop.analysis.report import Point, Report, Row
+from jaxdrop.analysis.report import Point, Predictor, Report
 from jaxdrop.checks import check_count, check_finite, check_key
 from jaxdrop.engine.devices import as_mesh
 from jaxdrop.engine.rows import count_rows, map_rows
 from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.engine.streams import Batches
 from jaxdrop.engine.xla import is_array
-from jaxdrop.ensemble.blocks import block_sizes
+from jaxdrop.ensemble.blocks import Sampling, block_sizes
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
 from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.result import Ensemble, from_summary
 from jaxdrop.ensemble.sampled import sample_blocks
-from jaxdrop.ensemble.summary import finite_vetoes, summarize
+from jaxdrop.ensemble.summary import finite_vetoes, outputs_first, summarize
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net
 
@@ -80,8 +80,8 @@ def compare(
 
         @functools.cache
         def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Found]]:
-            blocks = _sizes(count, members), largest, stratified
-            ensemble = sample_blocks(key, wrapped, x, y, *blocks, mesh=sampling_mesh)
+            sampling = Sampling(_sizes(count, members), largest, stratified, sampling_mesh)
+            ensemble = sample_blocks(key, wrapped, x, y, sampling)
             check_finite("the ensemble's prediction", ensemble.arithmetic)
             return ensemble, {mean: baseline.measure(ensemble, mean) for mean in MEANS}
 
@@ -101,12 +101,12 @@ def compare(
             for mean in MEANS
         }
     rows = {name: _row(baseline, each) for name, each in found.items()}
-    return Report({"mean net": Row(baseline.scores, {}, 0.0), **rows}, curves, ensembles)
+    return Report({"mean net": Predictor(baseline.scores, {}, 0.0), **rows}, curves, ensembles)
 
 
-def _row(baseline: Baseline, found: Found) -> Row:
+def _row(baseline: Baseline, found: Found) -> Predictor:
     largest = np.abs(found.prediction.center - baseline.prediction.center).max()
-    return Row(scores(found.prediction, baseline.y), baseline.judge(found), float(largest))
+    return Predictor(scores(found.prediction, baseline.y), baseline.judge(found), float(largest))
 
 
 def _point(members: int, found: Found) -> Point:
@@ -137,7 +137,5 @@ def _sizes(count: int, members: int) -> np.ndarray:
 @rowwise(0, 0)
 def _mean_net(x: Any, y: Array, model: Model) -> tuple[Ensemble, Array]:
     outputs = map_rows(model.mean_outputs, x, model.plan(x, count_rows(x)).chunk, axis=0)
-    wide = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
-    return from_summary(
-        summarize(model.head, finite_vetoes(jnp.moveaxis(wide, -1, 0)), y), 1
-    ), outputs
+    summary = summarize(model.head, finite_vetoes(outputs_first(outputs)), y)
+    return from_summary(summary, 1), outputs

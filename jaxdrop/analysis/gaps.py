@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import special
 
-from jaxdrop.ensemble.result import Ensemble, Estimate, jackknife
+from jaxdrop.ensemble.result import Ensemble, Estimate, jackknife, without_block
 from jaxdrop.gaussians import log_density
 
 Mean = Literal["geometric", "arithmetic"]
@@ -50,9 +50,11 @@ class Found(NamedTuple):
 
 def predict(ensemble: Ensemble, mean: Mean, y: np.ndarray) -> Prediction:
     center = np.asarray(getattr(ensemble, mean), float)
-    if ensemble.logits is not None:
+    if ensemble.log_geometric is not None:
         center, variance = center / center.sum(-1, keepdims=True), None
-        of_product = np.take_along_axis(np.asarray(ensemble.logits), y[..., None], -1)[..., 0]
+        of_product = np.take_along_axis(np.asarray(ensemble.log_geometric), y[..., None], -1)[
+            ..., 0
+        ]
     else:
         spread = ensemble.geometric_variance if mean == "geometric" else ensemble.variance
         variance = np.asarray(spread, float)
@@ -96,7 +98,7 @@ class Baseline:
         changes: dict[str, list[float]] = {name: [] for name in values}
         blind = set(values)
         for block in range(len(sizes)):
-            part = predict(ensemble.without_block(block), mean, self.y)
+            part = predict(without_block(ensemble, block), mean, self.y)
             for name, value in self._smooth(part).items():
                 changes[name].append(value - values[name])
             far = whole.center + stretch * (part.center - whole.center)

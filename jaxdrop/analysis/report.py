@@ -16,7 +16,7 @@ _LEGEND = (
 )
 
 
-class Row(NamedTuple):
+class Predictor(NamedTuple):
     """One way to predict: its scores, its gaps to the mean net, and the largest on any output."""
 
     scores: dict[str, float]
@@ -36,13 +36,13 @@ class Report:
     """What `compare` found.
 
     Attributes:
-        rows: For "mean net", "sampled geometric", "sampled arithmetic" and, where they were
+        predictors: For "mean net", "sampled geometric", "sampled arithmetic" and, where they were
             computed, "exact geometric" and "exact arithmetic".
         convergence: The gaps as members grow, for each mean and kind of mask.
         ensembles: The "mean net", "sampled" and perhaps "exact" results, row by row.
     """
 
-    rows: dict[str, Row]
+    predictors: dict[str, Predictor]
     convergence: dict[str, list[Point]]
     ensembles: dict[str, Ensemble]
 
@@ -55,12 +55,13 @@ class Report:
         return {"rows": len(self.ensembles["sampled"].members), **members}
 
     def to_dict(self) -> dict[str, Any]:
+        """The report in plain values."""
         rows = {
             name: row._asdict() | {"gaps": {key: gap._asdict() for key, gap in row.gaps.items()}}
-            for name, row in self.rows.items()
+            for name, row in self.predictors.items()
         }
         curves = {name: [p._asdict() for p in points] for name, points in self.convergence.items()}
-        return {"counts": self.counts, "rows": rows, "convergence": curves}
+        return {"counts": self.counts, "predictors": rows, "convergence": curves}
 
     def to_json(self, path: str | Path | None = None) -> str:
         """The report as JSON, which is also written to `path` if one is given."""
@@ -69,11 +70,11 @@ class Report:
             Path(path).write_text(text + "\n")
         return text
 
-    def plot(self, ax: Any = None, measure: str = "distance") -> Any:
+    def plot(self, measure: str = "distance", *, ax: Any = None) -> Any:
         """Draw how a gap converges as members grow, and return the axes."""
-        from jaxdrop import plots  # matplotlib is slow to import
+        from jaxdrop.plots.ensembles import convergence  # matplotlib is slow to import
 
-        known = list(self.rows["sampled geometric"].gaps)
+        known = list(self.predictors["sampled geometric"].gaps)
         if measure not in known:
             raise ValueError(f"measure must be one of {known}, got {measure!r}")
         if not self.convergence:
@@ -84,14 +85,14 @@ class Report:
         }
         limits = {
             name.split()[1]: row.gaps[measure].value
-            for name, row in self.rows.items()
+            for name, row in self.predictors.items()
             if name.startswith("exact") and row.gaps[measure].verdict == "real"
         }
         distance = measure in ("distance", "kl")
         label = (
             f"{TITLES.get(measure, measure)} {'to' if distance else 'less that of'} the mean net"
         )
-        return plots.convergence(curves, limits, label=label, log=distance, ax=ax)
+        return convergence(curves, limits, label=label, log=distance, ax=ax)
 
     def _title(self) -> str:
         counts = self.counts
@@ -100,9 +101,9 @@ class Report:
 
     def _table(self) -> list[list[str]]:
         """One line for each score and gap of each ensemble."""
-        base = self.rows["mean net"].scores
+        base = self.predictors["mean net"].scores
         table = [["", "measure", "value", "gap", "verdict"]]
-        for name, row in self.rows.items():
+        for name, row in self.predictors.items():
             values = dict(row.scores)
             if "agreement" in row.gaps:
                 values["agreement"] = 1 + row.gaps["agreement"].value

@@ -1,1 +1,1 @@
-"""One module for each command. Each has `add_arguments(parser)` and `run(options)`."""
+"""The commands, and what they share. Each has `add_arguments(parser)` and `run(options)`."""

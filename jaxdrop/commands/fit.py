@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxdrop as jd
 from jaxdrop.commands import tables
+from jaxdrop.commands.options import check_output, check_seed
 from jaxdrop.data import Rows
 
 
@@ -22,8 +23,8 @@ def run(options: argparse.Namespace) -> None:
     from jaxdrop.estimators import DropoutClassifier, DropoutRegressor  # slow to import
     from jaxdrop.estimators.base import MIN_ROWS
 
-    tables.check_output(options.out, options.table)
-    tables.check_seed(options.seed)
+    check_output(options.out, options.table)
+    check_seed(options.seed)
     schema, rows, _ = tables.read_and_describe(options)
     kind = DropoutClassifier if schema.classes else DropoutRegressor
     train, test = (

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxdrop import storage
 from jaxdrop.commands import tables
+from jaxdrop.commands.options import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from jaxdrop.data.tables import read_features  # slow to import
 
-    tables.check_output(options.out, options.model, options.table)
+    check_output(options.out, options.model, options.table)
     saved = storage.load(options.model)
     if not isinstance(saved, dict) or saved.keys() != {"schema", "estimator"}:
         raise ValueError(f"{options.model} was not written by jaxdrop fit")

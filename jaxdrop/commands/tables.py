@@ -1,7 +1,6 @@
 """What the commands that read a table share."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from jaxdrop.analysis.report import format_table
@@ -37,6 +36,13 @@ def add_target_arguments(parser: argparse.ArgumentParser, required: bool) -> Non
         metavar="COLUMN",
         help="read it as categories; repeatable",
     )
+    add(
+        "--literal",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="read it as categories, exactly as typed; repeatable",
+    )
     add("--keep", action="append", default=[], metavar="COLUMN", help="use it anyway; repeatable")
     add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
 
@@ -50,7 +56,9 @@ def file_format(options: argparse.Namespace) -> Any:
 def read_and_describe(options: argparse.Namespace) -> Any:
     from jaxdrop.data.tables import read_table
 
-    choices = {name: getattr(options, name) for name in ("task", "categorical", "drop", "keep")}
+    choices = {
+        name: getattr(options, name) for name in ("task", "categorical", "literal", "drop", "keep")
+    }
     table = read_table(options.table, options.target, file_format(options), **choices)
     print(f"{options.table.name}: {len(table.rows.x):,} rows")
     if left := table.without_target:
@@ -61,17 +69,3 @@ def read_and_describe(options: argparse.Namespace) -> Any:
     ]
     print(format_table(lines), flush=True)
     return table
-
-
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**32:
-        raise ValueError(f"--seed must be from 0 to 2^32 - 1, got {seed}")
-
-
-def check_output(out: Path, *inputs: Path) -> None:
-    """Refuse now, rather than after the work."""
-    for source in inputs:
-        if out.exists() and out.samefile(source):
-            raise ValueError(f"--out would overwrite the input {source}")
-    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
-        raise ValueError(f"--out must be a file in a folder that exists, got {out}")

@@ -53,6 +53,8 @@ class Rows(NamedTuple):
 
 
 class Dataset(NamedTuple):
+    """Training and test rows, and the names of the classes."""
+
     train: Rows
     test: Rows
     classes: tuple[str, ...]

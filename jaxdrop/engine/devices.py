@@ -1,8 +1,9 @@
 """Work on the devices of a mesh. Every process passes all the data, and gets all the results."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdrop.engine.rows import between, count_rows, pad
 from jaxdrop.engine.xla import combine, is_traced, partition
+
+Inputs = ParamSpec("Inputs")
+Output = TypeVar("Output")
 
 MEMBERS = "members"  # the one axis of a mesh that does not divide rows
 
@@ -25,6 +29,19 @@ def as_mesh(mesh: Any, *, members: bool = False) -> Mesh | None:
         devices = np.moveaxis(mesh.devices, mesh.axis_names.index(MEMBERS), -1)
         return Mesh(devices.reshape(-1, devices.shape[-1]), ("rows", MEMBERS))
     return Mesh(mesh.devices.reshape(-1, 1), ("rows", MEMBERS))
+
+
+def takes_mesh(function: Callable[Inputs, Output]) -> Callable[Inputs, Output]:
+    """Let a `mesh=` argument overrule `jax.set_mesh`, whose axes are not those of `as_mesh`."""
+
+    @functools.wraps(function)
+    def call(*arguments: Inputs.args, **options: Inputs.kwargs) -> Output:
+        if options.get("mesh") is None or is_traced():
+            return function(*arguments, **options)
+        with jax.set_mesh(None):
+            return function(*arguments, **options)
+
+    return call
 
 
 def count_shards(mesh: Mesh | None, name: str = "rows") -> int:

@@ -41,7 +41,16 @@ class Footprint(NamedTuple):
 def footprint(function: Callable, x: Any, *shared: Any) -> Footprint:
     """That of `function(x, *shared)`, which returns one array."""
     many = 2**16  # with this many rows, the arrays that do not grow with them are negligible
-    outputs, largest = describe(function, like(x, many), *shared)
+    try:
+        outputs, largest = describe(function, like(x, many), *shared)
+    except (ValueError, TypeError):
+        try:  # again, so that the message has the shape that was given
+            describe(function, x.first if isinstance(x, Batches) else x, *shared)
+        except (ValueError, TypeError) as error:
+            if isinstance(x, Batches):
+                error.add_note("x was read as batches of rows. For a list of rows, use np.stack.")
+            raise error from None
+        raise
     width = math.ceil(max(largest, outputs.size) / many)
     return Footprint(outputs.shape[1:], width, count_cells(shared) + PER_VALUE * width)
 
@@ -80,6 +89,7 @@ def rowwise(*axes: int, out_axes: Any = 0, ndim: int = 1) -> Callable[[Callable]
                 return function(*arguments)
             return devices.over_rows(function, mesh, axes, out_axes, *arguments)
 
+        @devices.takes_mesh
         @functools.wraps(function)
         def call(*arguments: Any, cost: Cost | None = None, mesh: Mesh | None = None) -> Any:
             if getattr(arguments[0], "ndim", ndim) < ndim:
@@ -100,7 +110,7 @@ def rowwise(*axes: int, out_axes: Any = 0, ndim: int = 1) -> Callable[[Callable]
                 return run(mesh, *placed, *shared)
 
             if rows == size and mesh is None:
-                return on_chunk(*data)
+                return jax.block_until_ready(on_chunk(*data))  # the caller may reuse its buffer
             return jax.device_put(in_chunks(on_chunk, data, size, axes, out_axes))
 
         return call
@@ -136,7 +146,7 @@ def in_chunks(
                 np.asarray(part), 0, count, axis
             )
         start += count
-    return structure.unflatten(wholes)
+    return jax.tree.unflatten(structure, wholes)
 
 
 def _side_by_side(data: Sequence[Any], size: int, axes: Sequence[int]) -> Iterator[list[Any]]:

@@ -31,6 +31,8 @@ class Batches:
         number = -1
         for number, raw in enumerate(self.source):
             name = f"batch {number} of {self.name}"
+            if isinstance(raw, list) and all(getattr(part, "ndim", 0) for part in raw):
+                raw = raw[0] if len(raw) == 1 else tuple(raw)  # PyTorch's loaders give lists
             batch = jax.tree.map(np.array, self.check(name, raw))  # the source may refill its own
             ours, first = (
                 jax.tree.map(lambda part: list(part.shape[1:]), each)
@@ -43,14 +45,16 @@ class Batches:
             raise ValueError(f"{self.name} must give at least one batch each time it is read")
 
 
+def is_batched(data: Any) -> bool:
+    if isinstance(data, list):  # of rows, unless it holds arrays of rows
+        return bool(data) and any(np.ndim(leaf) > 1 for leaf in jax.tree.leaves(data[0]))
+    plain = hasattr(data, "shape") or isinstance(data, str | bytes | range)
+    return isinstance(data, Iterable) and not plain and jax.tree_util.all_leaves([data])
+
+
 def as_stream(name: str, data: Any, check: Check) -> Any:
     """The checked arrays, or `Batches` if `data` is an iterable of batches."""
-    if isinstance(data, list):  # of rows, unless it holds arrays of rows
-        batched = bool(data) and any(np.ndim(leaf) > 1 for leaf in jax.tree.leaves(data[0]))
-    else:
-        plain = hasattr(data, "shape") or isinstance(data, str | bytes | range)
-        batched = isinstance(data, Iterable) and not plain and jax.tree_util.all_leaves([data])
-    return Batches(name, data, check) if batched else check(name, data)
+    return Batches(name, data, check) if is_batched(data) else check(name, data)
 
 
 def known_rows(data: Any, axis: int = 0) -> int | None:
@@ -71,7 +75,7 @@ def chunks(data: Any, size: int, axis: int = 0) -> Iterator[Any]:
         arrays, start = list(map(np.asarray, arrays)), 0
         while count := min(room, count_rows(arrays, axis) - start):
             parts = [between(array, start, start + count, axis) for array in arrays]
-            held.append(structure.unflatten(parts))
+            held.append(jax.tree.unflatten(structure, parts))
             start, room = start + count, room - count
             if not room:
                 yield _joined(held, axis)

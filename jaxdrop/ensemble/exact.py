@@ -16,7 +16,7 @@ from jaxdrop.engine.streams import like
 from jaxdrop.engine.xla import describe
 from jaxdrop.ensemble.models import NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.ensemble.summary import Summary, finite_vetoes, pool, summarize
+from jaxdrop.ensemble.summary import Summary, finite_vetoes, outputs_first, pool, summarize
 from jaxdrop.nets import forward
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.layers import Dense, Shape
@@ -100,7 +100,7 @@ def _descend(head: Head, steps: Sequence[Step], x: Array, y: Array | None) -> Su
     x = forward.run(shared, x)
     x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     if not noisy:
-        return summarize(head, finite_vetoes(jnp.moveaxis(x, -1, 0)), y)
+        return summarize(head, finite_vetoes(outputs_first(x)), y)
     (noise, weights), rest = noisy[0], noisy[1:]
     shape = _mask_shape(noisy[0], x)
     units = math.prod(shape)

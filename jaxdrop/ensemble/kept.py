@@ -16,7 +16,7 @@ from jaxtyping import Array
 from jaxdrop.nets import forward
 from jaxdrop.nets.layers import Activation, Dense, Shape
 from jaxdrop.nets.net import Step
-from jaxdrop.nets.noise import Dropout, Noise
+from jaxdrop.nets.noise import Dropout, Noise, is_gatherable
 
 Member = Callable[[list[Array]], Array]  # from its masks to `forward.run(steps, x, masks)`
 
@@ -30,8 +30,7 @@ def capacities(steps: Sequence[Step], shapes: Sequence[Shape], rows: int) -> dic
     """How many units to gather for each dropout step, or nothing if gathering would not pay."""
     layers, chosen = [step.layer for step in steps], {}
     for index, (layer, following) in enumerate(itertools.pairwise(layers)):
-        static = type(layer) is Dropout and isinstance(layer.rate, int | float)
-        if not (static and type(following) is Dense and len(shapes[index]) == 2):
+        if not is_gatherable(layer, following, shapes[index]):
             continue
         units = shapes[index][-1]
         share = layer.rate if index == 0 and _subtracts(layer) else 1 - layer.rate

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
 from jaxdrop.engine.rows import CELLS, count_cells, even_chunk
 from jaxdrop.engine.rowwise import PER_VALUE, Cost, Footprint, footprint
-from jaxdrop.engine.streams import as_stream, known_rows, like
+from jaxdrop.engine.streams import as_stream, is_batched, known_rows, like
 from jaxdrop.engine.xla import materialize
 from jaxdrop.ensemble import kept
+from jaxdrop.ensemble.summary import outputs_first
 from jaxdrop.nets import forward
-from jaxdrop.nets.heads import Head, Softmax, check_head
+from jaxdrop.nets.heads import Gaussian, Head, Softmax, check_head
 from jaxdrop.nets.net import Net, Params
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
@@ -83,6 +83,8 @@ class FunctionModel(NamedTuple):
 
     def outputs(self, key: PRNGKeyArray | None, x: Any) -> Array:
         outputs = jax.vmap(lambda row: self.fn(key, self.params, row))(x)
+        if isinstance(self.head, Gaussian) and getattr(outputs, "ndim", 0) == 1:
+            return outputs[:, None]  # a single target
         if not isinstance(outputs, jax.Array) or outputs.ndim < 2:
             got = jax.tree.map(lambda part: part.shape[1:], outputs)
             raise ValueError(f"fn must return one array with its outputs last, got shape {got}")
@@ -136,6 +138,10 @@ def as_model(model: Any, params: Any, x: Any, head: Head | None) -> tuple[Model,
         raise ValueError(f"model must be a Net or a function fn(key, params, row), got {model!r}")
     head = Softmax() if head is None else head
     check_head(head)
+    if isinstance(x, list) and is_batched(x):
+        raise ValueError(
+            "x is a list of arrays, which could be rows or batches; pass np.stack(x) or iter(x)"
+        )
     return FunctionModel(model, params, head), as_stream("x", x, _as_row_tree)
 
 
@@ -184,6 +190,4 @@ def _works_alone(rows: int, cells: int) -> bool:
 
 def _each(member: Callable[[Any], Array], inputs: Any, alone: bool) -> Array:
     """Evaluate members one after another or all together, and put the outputs' axis first."""
-    outputs = jax.lax.map(member, inputs) if alone else jax.vmap(member)(inputs)
-    outputs = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
-    return jnp.moveaxis(outputs, -1, 0)
+    return outputs_first(jax.lax.map(member, inputs) if alone else jax.vmap(member)(inputs))

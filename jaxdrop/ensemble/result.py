@@ -44,7 +44,7 @@ class Ensemble:
         mutual_information: `entropy` less the members' mean entropy: how much they disagree.
         members: How many members each row used; 0 for the closed form.
         log_likelihood: The mixture's for each row, if `y` was given.
-        logits: The logarithm of `geometric`, which does not underflow (classification).
+        log_geometric: The logarithm of `geometric`, which does not underflow (classification).
         noise: The members' mean variance (regression).
         disagreement: The variance of the members' means (regression).
         geometric_variance: The variance of the normalised product (regression).
@@ -58,7 +58,7 @@ class Ensemble:
     mutual_information: Float[Array, "rows ..."]
     members: Int[Array, " rows"]
     log_likelihood: Float[Array, "rows ..."] | None = None
-    logits: Float[Array, "rows ... outputs"] | None = None
+    log_geometric: Float[Array, "rows ... outputs"] | None = None
     noise: Float[Array, "rows ... outputs"] | None = None
     disagreement: Float[Array, "rows ... outputs"] | None = None
     geometric_variance: Float[Array, "rows ... outputs"] | None = None
@@ -78,15 +78,8 @@ class Ensemble:
 
     @property
     def std(self) -> Array:
+        """The root of `variance`."""
         return jnp.sqrt(self.variance)
-
-    def without_block(self, block: int) -> "Ensemble":
-        """The ensemble of all the other blocks."""
-        if self.blocks is None or self.blocks.summary is None:
-            raise ValueError("this ensemble kept no blocks; call sample_ensemble with blocks=True")
-        summary, sizes = self.blocks
-        others = _without_block(summary, self.members, sizes, np.int32(block))
-        return dataclasses.replace(others, blocks=Blocks(None, sizes))
 
     def jackknife(self, statistic: Callable[["Ensemble"], Any]) -> Estimate:
         """Estimate `statistic(self)` with its error, by leaving out one block at a time.
@@ -98,7 +91,7 @@ class Ensemble:
         if self.blocks is None:
             return Estimate(value, value * 0, value)
         sizes = self.blocks.sizes
-        changes = [statistic(self.without_block(block)) - value for block in range(len(sizes))]
+        changes = [statistic(without_block(self, block)) - value for block in range(len(sizes))]
         return jackknife(value, changes, sizes)
 
     def __repr__(self) -> str:
@@ -126,7 +119,7 @@ def from_summary(summary: Summary, members: Any) -> Ensemble:
     if "logits" in summary:
         logits = jax.nn.log_softmax(summary["logits"], axis=0)
         entropy = -(mean * jnp.log(jnp.where(mean > 0, mean, 1))).sum(0, keepdims=True)
-        fields = {"geometric": jnp.exp(logits), "logits": logits}
+        fields = {"geometric": jnp.exp(logits), "log_geometric": logits}
     else:
         entropy = gaussian_entropy(summary["noise"] + summary["disagreement"])
         fields = {
@@ -168,6 +161,15 @@ def standard_error(means: Float[Array, "outputs blocks *cells"], sizes: Any) -> 
     spread = pool({"mean": means, "disagreement": jnp.zeros_like(means)}, sizes, axis=1)
     variance, degrees = spread["disagreement"], (sizes > 0).sum() - 1
     return jnp.where(degrees > 0, safe_sqrt(variance / jnp.maximum(degrees, 1)), jnp.nan)
+
+
+def without_block(ensemble: Ensemble, block: int) -> Ensemble:
+    """The ensemble of all the other blocks."""
+    if ensemble.blocks is None or ensemble.blocks.summary is None:
+        raise ValueError("this ensemble kept no blocks; call sample_ensemble with keep_blocks=True")
+    summary, sizes = ensemble.blocks
+    others = _without_block(summary, ensemble.members, sizes, np.int32(block))
+    return dataclasses.replace(others, blocks=Blocks(None, sizes))
 
 
 @rowwise(2, 0)

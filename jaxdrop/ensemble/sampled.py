@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,13 +12,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import check_count, check_key, check_positive
-from jaxdrop.engine.devices import MEMBERS, as_mesh, count_shards
+from jaxdrop.engine.devices import as_mesh
 from jaxdrop.engine.rows import count_rows, map_rows
-from jaxdrop.engine.rowwise import rowwise
+from jaxdrop.engine.rowwise import chunk_size, in_chunks, rowwise
 from jaxdrop.engine.streams import known_rows
-from jaxdrop.ensemble.blocks import BLOCKS, Sampler, block_sizes, member_keys
-from jaxdrop.ensemble.models import Model, as_model, as_targets, cost
-from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks
+from jaxdrop.ensemble.blocks import BLOCKS, Sampler, Sampling, block_sizes, member_keys
+from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
+from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks, join
 from jaxdrop.ensemble.summary import Summary
 from jaxdrop.ensemble.tolerance import STAGE, sample_until
 from jaxdrop.nets.heads import Head
@@ -39,7 +39,7 @@ def sample_ensemble(
     tolerance: float | None = None,
     y: Any = None,
     head: Head | None = None,
-    blocks: bool | None = None,
+    keep_blocks: bool | None = None,
     mesh: Mesh | None = None,
 ) -> Ensemble:
     """Average a model over sampled masks. Each member is one sub-network for all rows.
@@ -59,7 +59,8 @@ def sample_ensemble(
         tolerance: Stop each row once all its standard errors are below this.
         y: Labels or targets, to get `log_likelihood`.
         head: What the outputs of `fn` mean: `Softmax()` by default, `Gaussian(...)` to regress.
-        blocks: Whether to keep what `jackknife` needs. By default, if that is under about 270 MB.
+        keep_blocks: Whether to keep what `jackknife` needs. By default, if that is known to be
+            under about 270 MB.
         mesh: Devices that divide the rows. An axis named "members" divides the members instead.
 
     >>> import jaxdrop as jd
@@ -73,16 +74,16 @@ def sample_ensemble(
     members, mesh = check_count("members", members), as_mesh(mesh, members=True)
     wrapped, x = as_model(model, params, x, head)
     y = as_targets(wrapped, x, y)
-    if blocks is None:
+    if keep_blocks is None:
         cells = 2 * BLOCKS * math.prod(wrapped.footprint(x).shape)
-        blocks = (known_rows(x) or math.inf) * cells <= _KEPT_CELLS
-    limit = None
+        keep_blocks = (known_rows(x) or math.inf) * cells <= _KEPT_CELLS
+    limit, stages = None, 1
     if tolerance is not None:
         check_positive("tolerance", tolerance)
-        stages = math.ceil(members / STAGE)
-        limit, members = (jnp.asarray(tolerance), stages), members // stages
-    sizes = tuple(block_sizes(members).tolist())
-    return sample_blocks(key, wrapped, x, y, sizes, max(sizes), stratified, limit, blocks, mesh)
+        limit, stages = jnp.asarray(tolerance), math.ceil(members / STAGE)
+    sizes = tuple(block_sizes(members // stages).tolist())
+    sampling = Sampling(sizes, max(sizes), stratified, mesh, keep_blocks, limit, stages)
+    return sample_blocks(key, wrapped, x, y, sampling)
 
 
 def sample_members(
@@ -104,49 +105,39 @@ def sample_members(
     return _sample_members(x, key, wrapped, members, stratified, cost=spent, mesh=as_mesh(mesh))
 
 
-def sample_blocks(
-    key: PRNGKeyArray,
-    model: Model,
-    x: Any,
-    y: Array | None,
-    sizes: tuple[int, ...] | np.ndarray,
-    largest: int,
-    stratified: bool,
-    limit: tuple[Array, int] | None = None,
-    keep: bool = True,
-    mesh: Mesh | None = None,
+def sample_together(
+    keys: Sequence[PRNGKeyArray], net: Net, each_params: Sequence[Any], x: Any, members: int
 ) -> Ensemble:
-    """Sample blocks of these `sizes`; with a `limit`, again and again until its tolerance is met.
+    """One ensemble, in NumPy arrays, of so many members from each of several parameters."""
 
-    A tuple of sizes is compiled in. With an array, one compile serves all up to `largest`.
-    """
-    settings = largest, stratified, count_shards(mesh, MEMBERS)
-    spent = cost(model, x, largest * len(sizes))
-    ensemble, summary = _sample(
-        x, y, key, model, sizes, settings, limit, keep, cost=spent, mesh=mesh
-    )
-    return dataclasses.replace(ensemble, blocks=Blocks(summary, jax.device_put(np.int32(sizes))))
+    def together(x: Any) -> Ensemble:
+        options: dict[str, Any] = {"members": members, "keep_blocks": True}
+        pairs = zip(keys, each_params, strict=True)
+        return join([sample_ensemble(key, net, params, x, **options) for key, params in pairs])
+
+    spent = cost(NetModel(net, each_params[0]), x, members, copies=2 * BLOCKS)
+    return in_chunks(together, [x], chunk_size(len(x), spent), [0])
+
+
+def sample_blocks(
+    key: PRNGKeyArray, model: Model, x: Any, y: Array | None, sampling: Sampling
+) -> Ensemble:
+    spent = cost(model, x, sampling.largest * len(sampling.sizes))
+    ensemble, summary = _sample(x, y, key, model, sampling, cost=spent, mesh=sampling.mesh)
+    return dataclasses.replace(ensemble, blocks=Blocks(summary, jax.device_put(sampling.counts)))
 
 
 @rowwise(0, 0, out_axes=(0, 2))
 def _sample(
-    x: Any,
-    y: Array | None,
-    key: PRNGKeyArray,
-    model: Model,
-    sizes: Any,
-    settings: tuple[int, bool, int],
-    limit: tuple[Array, int] | None,
-    keep: bool,
+    x: Any, y: Array | None, key: PRNGKeyArray, model: Model, sampling: Sampling
 ) -> tuple[Ensemble, Summary | None]:
-    sizes = np.int32(sizes) if isinstance(sizes, tuple) else sizes
-    if limit is None:
-        sampler = Sampler(model.plan(x, count_rows(x)), model.head, *settings)
-        summary = map_rows(lambda rows: sampler(key, rows, sizes), (x, y), sampler.plan.chunk, 2)
-        ensemble = from_blocks(summary, jnp.asarray(sizes), sizes.sum())
+    if sampling.tolerance is None:
+        sampler = Sampler(model.plan(x, count_rows(x)), model.head, sampling)
+        summary = map_rows(lambda rows: sampler(key, rows), (x, y), sampler.plan.chunk, axis=2)
+        ensemble = from_blocks(summary, jnp.asarray(sampling.counts), sampling.counts.sum())
     else:
-        ensemble, summary = sample_until(key, model, x, y, sizes, settings, *limit)
-    return ensemble, summary if keep else None
+        ensemble, summary = sample_until(key, model, x, y, sampling)
+    return ensemble, summary if sampling.keep_blocks else None
 
 
 @rowwise(0, out_axes=1)

@@ -20,6 +20,11 @@ Summary = dict[str, Array]
 _UNROLLED = 16  # XLA fuses a short unrolled sum with its neighbours, which a reduction prevents
 
 
+def outputs_first(outputs: Float[Array, "*cells width"]) -> Float[Array, "width *cells"]:
+    """In a summary's layout, and in at least float32."""
+    return jnp.moveaxis(outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32)), -1, 0)
+
+
 def finite_vetoes(outputs: Array) -> Array:
     """A logit of -inf would make 0 * logit NaN. A huge negative one vetoes as well."""
     return jnp.maximum(outputs, -1e30)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.engine.rows import count_rows, even_chunk
-from jaxdrop.ensemble.blocks import Sampler
+from jaxdrop.ensemble.blocks import Sampler, Sampling
 from jaxdrop.ensemble.models import Model
 from jaxdrop.ensemble.result import Ensemble, from_blocks, standard_error
 from jaxdrop.ensemble.summary import Summary, merge
@@ -28,19 +28,12 @@ class _Progress(NamedTuple):
 
 
 def sample_until(
-    key: PRNGKeyArray,
-    model: Model,
-    x: Any,
-    y: Array | None,
-    sizes: Any,
-    settings: tuple[int, bool, int],
-    tolerance: Array,
-    last: int,
+    key: PRNGKeyArray, model: Model, x: Any, y: Array | None, sampling: Sampling
 ) -> tuple[Ensemble, Summary]:
-    """Up to `last` stages, each with blocks of these `sizes`. Also returns the blocks."""
-    rows = count_rows(x)
+    """The ensemble, and the summaries of its blocks."""
+    rows, sizes, tolerance = count_rows(x), sampling.counts, jnp.asarray(sampling.tolerance)
     plan = model.plan(x, even_chunk(rows, _CHUNK))
-    sampler = Sampler(plan, model.head, *settings)
+    sampler = Sampler(plan, model.head, sampling)
     # Near 0 or 1, a rare member can move a probability by 1 / members without having been seen
     # in the spread so far. So the count must also bring that below the tolerance.
     least = 1 / tolerance if isinstance(model.head, Softmax) else 0
@@ -48,7 +41,7 @@ def sample_until(
     @jax.jit
     def sample(stage: Array, chosen: Array) -> Summary:
         data = jax.tree.map(lambda part: part.at[chosen].get(mode="clip"), (x, y))
-        return sampler(jax.random.fold_in(key, stage), data, sizes)
+        return sampler(jax.random.fold_in(key, stage), data)
 
     def advance(stage: Array, chosen: Array, progress: _Progress) -> _Progress:
         new = sample(stage, chosen)
@@ -92,7 +85,9 @@ def sample_until(
     zeros = empty["mean"][:, 0]
     start = _Progress(empty, jnp.zeros(rows, jnp.int32), zeros, zeros, jnp.ones(rows, bool))
     _, progress = jax.lax.while_loop(
-        lambda state: (state[0] < last) & state[1].active.any(), run_stage, (jnp.int32(0), start)
+        lambda state: (state[0] < sampling.stages) & state[1].active.any(),
+        run_stage,
+        (jnp.int32(0), start),
     )
     result = from_blocks(progress.summary, jnp.asarray(sizes), progress.stages * sizes.sum())
     return dataclasses.replace(result, stderr=jnp.moveaxis(progress.error, 0, -1)), progress.summary

@@ -14,14 +14,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxdrop.checks import check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
-from jaxdrop.engine.rowwise import chunk_size, in_chunks
-from jaxdrop.ensemble.models import NetModel, cost
-from jaxdrop.ensemble.result import Ensemble, join
-from jaxdrop.ensemble.sampled import sample_ensemble
+from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.ensemble.sampled import sample_together
 from jaxdrop.nets.heads import Head
 from jaxdrop.nets.net import Net, Params, init, mlp
 from jaxdrop.storage import Storable
-from jaxdrop.training.step import Loss
+from jaxdrop.training.step import RowLoss
 from jaxdrop.training.train import train
 from jaxdrop.uncertainty.calibration import conformal_threshold
 
@@ -51,7 +49,7 @@ class DropoutEstimator(BaseEstimator, Storable):
 
     RATES: ClassVar[tuple[float, ...]]
     _head: ClassVar[Head]
-    _loss: ClassVar[Loss | None] = None
+    _loss: ClassVar[RowLoss | None] = None
 
     def __init__(
         self,
@@ -126,7 +124,7 @@ class DropoutEstimator(BaseEstimator, Storable):
             nets.append(
                 self._train(rows.take(np.setdiff1d(order, held)), net, total, fold, rows.take(held))
             )
-            predicted.append(self._ensemble(net, nets[-1:], rows.x[held], self._read))
+            predicted.append(self._sampled(net, nets[-1:], rows.x[held]))
         y = rows.y[np.concatenate(folds)]
         score, calibration = self._calibrate(
             jax.tree.map(lambda *p: np.concatenate(p), *predicted), y
@@ -188,16 +186,11 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _keys(self, fold: int) -> Any:
         return jax.random.split(jax.random.key(self.seed_ + fold), 3)
 
-    def _ensemble(self, net: Net, nets: list[Params], x: np.ndarray, read: Any) -> Any:
-        """`read` of the ensemble of all these nets' members, for scaled rows."""
-        models = [(self._keys(fold)[2], net, params) for fold, params in enumerate(nets)]
-
-        def predict(x: np.ndarray) -> Any:
-            options: dict[str, Any] = {"members": self.members, "blocks": True}
-            return read(join([sample_ensemble(*model, x, **options) for model in models]))
-
-        size = chunk_size(len(x), cost(NetModel(net, nets[0]), x, self.members, copies=32))
-        return jax.tree.map(lambda part: part.astype(float), in_chunks(predict, [x], size, [0]))
+    def _sampled(self, net: Net, nets: list[Params], x: np.ndarray) -> Any:
+        """`_read` of the ensemble of all these nets' members, for scaled rows, in float64."""
+        keys = [self._keys(fold)[2] for fold in range(len(nets))]
+        ensemble = sample_together(keys, net, nets, x, self.members)
+        return jax.tree.map(lambda part: part.astype(float), self._read(ensemble))
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "conformal_scores_")
@@ -208,4 +201,4 @@ class DropoutEstimator(BaseEstimator, Storable):
             raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
         if not len(self.conformal_scores_):
             return math.inf
-        return float(conformal_threshold(self.conformal_scores_, round(1 - coverage, 12)))
+        return float(conformal_threshold(self.conformal_scores_, coverage=coverage))

@@ -56,7 +56,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         return {"probabilities": probs, "sets": sets, **_scores(probs, information)}
 
     def _predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logs, information = self._ensemble(self.net_, self.params_, self._scaled(x), self._read)
+        logs, information = self._sampled(self.net_, self.params_, self._scaled(x))
         # In float64: scikit-learn expects rows that sum to 1 that closely.
         return special.softmax(logs / self.calibration_, axis=1), information
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.nets.heads import Gaussian
+from jaxdrop.training.step import RowLoss
 from jaxdrop.uncertainty import calibration
 
 
@@ -33,7 +34,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     RATES = (0.01, 0.1, 0.3)
     _head = Gaussian()
-    _loss = _loss
+    _loss = RowLoss(_loss)
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, y_numeric=True)
@@ -70,9 +71,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         }
 
     def _predict(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        mean, noise, disagreement = self._ensemble(
-            self.net_, self.params_, self._scaled(x), self._read
-        )
+        mean, noise, disagreement = self._sampled(self.net_, self.params_, self._scaled(x))
         return mean, self.calibration_ * noise, self.calibration_ * disagreement
 
     def _fit_scales(self, rows: Rows) -> None:
@@ -94,7 +93,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def _allow_for_averaging(self, x: np.ndarray) -> None:
         def variance(nets: list[Any]) -> float:
-            _, noise, disagreement = self._ensemble(self.net_, nets, x, self._read)
+            _, noise, disagreement = self._sampled(self.net_, nets, x)
             return float(np.mean(noise + disagreement))
 
         single, joint = np.mean([variance([each]) for each in self.params_]), variance(self.params_)

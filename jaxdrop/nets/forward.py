@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxdrop.checks import as_array, as_rows, check_key
+from jaxdrop.checks import as_array, as_batch, as_rows, check_key
 from jaxdrop.engine.rows import count_cells, round_up
 from jaxdrop.engine.rowwise import PER_VALUE, Cost, footprint, rowwise
-from jaxdrop.engine.streams import Batches, as_stream, like
+from jaxdrop.engine.streams import Batches, is_batched, like
 from jaxdrop.engine.xla import describe, is_traced, kernel
 from jaxdrop.keys import fast_key
 from jaxdrop.nets.layers import Shape
@@ -55,7 +55,8 @@ def activations(net: Net, params: Params, x: Any, masks: Masks | None = None) ->
 
 def _evaluate(net: Net, params: Params, x: Any, masks: Any, layer: int | None) -> Any:
     check_net(net)
-    x, masks = as_stream("x", x, as_rows), _as_masks(masks)
+    x = Batches("x", x, as_batch) if is_batched(x) else as_rows("x", x)
+    masks = _as_masks(masks)
     by_row, shared, cost = {}, masks, None
     if getattr(x, "ndim", 2) > 1:
         _, width, work = footprint(mean_outputs, x, net, params)

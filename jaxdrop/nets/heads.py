@@ -23,12 +23,16 @@ class Softmax(Spec):
     def width(self, classes: int) -> int:
         return classes
 
+    def fits(self, y: Any, shape: Shape) -> bool:
+        """Whether `y` has the form of the targets for outputs of this shape."""
+        return y.shape == shape[:-1] and shape[-1] > 1 and jnp.issubdtype(y.dtype, jnp.integer)
+
     def targets(self, name: str, y: Any, shape: Shape) -> Array:
         """Return `y`, checked against outputs of this shape."""
         y = as_rows(name, y)
         if y.shape != shape[:-1]:
             raise ValueError(f"{name} must have one label a row, shape {shape[:-1]}, got {y.shape}")
-        if shape[-1] == 1 or not jnp.issubdtype(y.dtype, jnp.integer):
+        if not self.fits(y, shape):
             raise ValueError(
                 f"{name} must hold integer class labels of at least 2 classes, got dtype {y.dtype} "
                 f"for {shape[-1]} outputs; for regression, use head=Gaussian(...)"
@@ -68,6 +72,13 @@ class Gaussian(Spec):
     def width(self, targets: int) -> int:
         return 2 * targets if self.std is None else targets
 
+    def fits(self, y: Any, shape: Shape) -> bool:
+        """Whether `y` has the form of the targets for outputs of this shape."""
+        return self._targets_shape(shape) in (y.shape, (*y.shape, 1))
+
+    def _targets_shape(self, shape: Shape) -> Shape:
+        return *shape[:-1], shape[-1] // self.width(1)
+
     def split(self, outputs: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation of each target."""
         width = outputs.shape[-1]
@@ -87,9 +98,8 @@ class Gaussian(Spec):
     def targets(self, name: str, y: Any, shape: Shape) -> Array:
         """Return `y` with an axis for its targets, checked against outputs of this shape."""
         y = as_rows(name, y)
-        count = shape[-1] // self.width(1)
-        expected = (*shape[:-1], count)
-        if y.shape != expected and (*y.shape, 1) != expected:
+        expected = self._targets_shape(shape)
+        if not self.fits(y, shape):
             raise ValueError(f"{name} must have shape {expected} for {self}, got {y.shape}")
         return y.reshape(expected)
 

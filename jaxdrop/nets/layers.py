@@ -18,11 +18,11 @@ from jaxdrop.nets.spec import Spec
 Shape = tuple[int, ...]
 Weights = Any  # one layer's entry in `params`, or None for a layer that has no weights
 
+_NAMES = "relu relu6 sigmoid softplus soft_sign silu leaky_relu elu celu selu gelu mish hard_tanh"
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    **{name: getattr(jax.nn, name) for name in _NAMES.split()},
     "tanh": jnp.tanh,
-    "sigmoid": jax.nn.sigmoid,
-    "gelu": jax.nn.gelu,
+    "sin": jnp.sin,
 }
 
 
@@ -53,6 +53,7 @@ class Layer(Spec):
         return None
 
     def __call__(self, weights: Weights, x: Array) -> Array:
+        """The outputs for a batch, in which no row may depend on another."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(weights, x)")
 
     def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
@@ -112,7 +113,7 @@ class Dense(Affine):
 
 @dataclass(frozen=True)
 class Activation(Layer):
-    """Apply "relu", "tanh", "sigmoid", "gelu" or any function of an array."""
+    """Apply any function of an array, or a usual one by its name, such as "relu" or "tanh"."""
 
     function: str | Callable[[Array], Array]
 

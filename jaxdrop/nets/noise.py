@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdrop.checks import check_rate
-from jaxdrop.nets.layers import Layer, Moments, Shape, Weights
+from jaxdrop.nets.layers import Dense, Layer, Moments, Shape, Weights
 
 Rate = float | Float[Array, ""]
 
@@ -89,3 +89,9 @@ class Dropout(Noise):
 
     def outcome(self, weights: Weights, kept: Bool[Array, " units"]) -> tuple[Array, Array]:
         return jnp.where(kept, self.scale, 0), jnp.where(kept, 1 - self.rate, self.rate).prod()
+
+
+def is_gatherable(layer: Layer, following: Layer, shape: Shape) -> bool:
+    """Whether this is dropout of a static rate on vectors, which a dense layer then reads."""
+    static = type(layer) is Dropout and isinstance(layer.rate, int | float)
+    return static and type(following) is Dense and len(shape) == 2

@@ -1,6 +1,6 @@
 """Figures from plain arrays. Each draws on `ax`, or on new axes, and returns them."""
 
-from jaxdrop.plots.ensembles import convergence, learning_curves
+from jaxdrop.plots.ensembles import learning_curves
 from jaxdrop.plots.uncertainty import (
     bands,
     least_certain,
@@ -12,7 +12,6 @@ from jaxdrop.plots.uncertainty import (
 
 __all__ = [
     "bands",
-    "convergence",
     "learning_curves",
     "least_certain",
     "novelty",

@@ -56,7 +56,7 @@ def reliability(
     (line,) = ax.plot(confidence, accuracy, "o-", markersize=4, label=f"{label} (ECE {ece:.3f})")
     ax.vlines(confidence, centre - half, centre + half, color=line.get_color(), alpha=0.4)
     ax.set(xlabel="confidence (top probability)", ylabel="accuracy, with 95% interval")
-    ax.legend(loc="upper left")
+    ax.legend(loc="best")
     return ax
 
 
@@ -107,31 +107,31 @@ def novelty(
 def bands(
     x: Float[ArrayLike, " rows"],
     mean: Float[ArrayLike, " rows"],
-    noise_variance: Float[ArrayLike, "..."],
-    total_variance: Float[ArrayLike, "..."],
-    level: float = 0.95,
+    noise: Float[ArrayLike, "..."],
+    variance: Float[ArrayLike, "..."],
+    coverage: float = 0.9,
     *,
     data: tuple[ArrayLike, ArrayLike] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A regression's mean, and Gaussian bands for its noise alone and for all of its variance.
+    """A regression's mean, and Gaussian bands for the variance of its `noise` and for all of it.
 
     Arrays may be flat or single columns, in any order of x, and a variance may be one number.
     `data` holds (x, y) points to draw on top.
     """
     x = _column("x", x)
     mean, order = _column("mean", mean, x), np.argsort(x)
-    noise, total = (
+    alone, total = (
         as_positive(name, _column(name, v, x) if np.ndim(v) else v)
-        for name, v in (("noise_variance", noise_variance), ("total_variance", total_variance))
+        for name, v in (("noise", noise), ("variance", variance))
     )
-    intervals = [metrics.gaussian_interval(mean, variance, level) for variance in (total, noise)]
+    intervals = [metrics.gaussian_interval(mean, each, coverage) for each in (total, alone)]
     ax = axes_or_new(ax, (6.5, 4))
     (line,) = ax.plot(x[order], mean[order], label="mean")
     styles = (("noise and disagreement", 0.18), ("noise", 0.35))
     for interval, (name, alpha) in zip(intervals, styles, strict=True):
         lower, upper = np.asarray(interval)[:, order]
-        name = f"{name} ({100 * level:g}%)"
+        name = f"{name} ({100 * coverage:g}%)"
         ax.fill_between(x[order], lower, upper, facecolor=line.get_color(), alpha=alpha, label=name)
     if data is not None:
         seen = _column("data[0]", data[0])

@@ -1,6 +1,7 @@
 """Checkpoints: a run between two epochs, and enough to tell that it is the same run."""
 
 import hashlib
+import operator
 import os
 import time
 from typing import Any
@@ -76,8 +77,9 @@ def _digest(job: Job, start: TrainState, *data: Any) -> str:
     add((recipe.batch_size, recipe.shared_masks, recipe.bfloat16))
     add((jax.random.key_data(plain_key(job.key)), start.params, start.epoch))
     for each in data:
-        if isinstance(each, Batches):  # a loader may shuffle or augment, so only its shapes count
-            add([part.shape for part in like(each)])
+        if isinstance(each, Batches) and not isinstance(each.source, list):
+            # A loader may shuffle or augment, so only its length and shapes count.
+            add((operator.length_hint(each.source), [part.shape for part in like(each)]))
         else:
             for chunk in [None] if each is None else chunks(each, 4096):
                 add(chunk)

@@ -42,7 +42,8 @@ def run_batches(
         places, rows = jnp.arange(length), None if data.rows is None else counts[index]
         # A padded last batch repeats its rows, and the repeats do not count.
         chosen = order[index * size + (places if rows is None else places % rows)]
-        batch = Part(*(a.at[chosen].get(mode="promise_in_bounds") for a in data[:2]), rows)
+        x, y = (part.at[chosen].get(mode="promise_in_bounds") for part in data[:2])
+        batch = Part(x, y, rows)
         state, loss = update(jax.tree.map(lambda a: a[index], draws), recipe, carry[0], batch)
         return state, carry[1].at[index].set(loss)
 

@@ -14,14 +14,13 @@ from jaxdrop.engine.devices import constrain, place
 from jaxdrop.engine.rows import CELLS, count_cells, room_for
 from jaxdrop.engine.rowwise import one_ahead
 from jaxdrop.engine.streams import chunks, known_rows, like
-from jaxdrop.engine.xla import describe, is_traced, kernel
-from jaxdrop.nets.forward import mean_outputs
+from jaxdrop.engine.xla import is_traced, kernel
 from jaxdrop.nets.net import Params
 from jaxdrop.training import loop
 from jaxdrop.training.epoch import run_batches
 from jaxdrop.training.loop import Job, Run
 from jaxdrop.training.order import ONE_SORT, shuffled_on_host
-from jaxdrop.training.step import Part, Recipe, TrainState
+from jaxdrop.training.step import Part, Recipe, TrainState, is_users
 
 MOST_EPOCHS = 512  # in one call
 _RESIDENT_ROWS = (128, 512, ONE_SORT)
@@ -54,7 +53,7 @@ class Streamed:
         self.size = job.recipe.batch_size * max(most // job.recipe.batch_size, 1)
         self.slots = self.size if pads else None
 
-    def score(self, params: Params) -> np.ndarray:
+    def score(self, params: Params) -> Any:
         scored = (
             (
                 len(pair[0]),
@@ -94,15 +93,13 @@ class Streamed:
             yield _as_part(self.data, self.slots, recipe, chosen), len(chosen)
 
 
-def feed(job: Job, params: Params, data: Any, validation: Any) -> Resident | Streamed:
+def feed(job: Job, data: Any, validation: Any) -> Resident | Streamed:
     rows = max(known_rows(each) or math.inf for each in (data, validation) if each is not None)
     if is_traced():
         if rows == math.inf:
             raise ValueError("under jit, vmap or grad, the data must be arrays, not batches")
         return Resident(job, data, validation, None)
-    # Only a loss with a value for each row can leave out the padding.
-    recipe, batch = job.recipe, like(data, job.recipe.batch_size)
-    pads = describe(_losses, recipe, params, *batch)[0].shape[:1] == (recipe.batch_size,)
+    pads = not is_users(job.recipe.loss)  # theirs may look at the whole batch, padding included
     for slots in _RESIDENT_ROWS:
         if rows <= slots and count_cells(like(data, slots)) <= _CHUNK_CELLS:
             return Resident(job, data, validation, slots if pads else None)
@@ -114,17 +111,13 @@ def _as_part(pair: Any, slots: int | None, recipe: Recipe, chosen: Any = None) -
     if is_traced():
         return Part(*map(jnp.asarray, pair))
     rows = len(pair[0] if chosen is None else chosen)
-    padded = [room_for(array, slots or rows) for array in pair]
-    for array, room in zip(map(np.asarray, pair), padded, strict=True):
+    x, y = (room_for(array, slots or rows) for array in pair)
+    for array, room in zip(map(np.asarray, pair), (x, y), strict=True):
         if chosen is None:
             room[:rows] = array
         else:
             mapped.take(array, chosen, room[:rows])
-    return place(Part(*padded, np.int32(rows) if slots else None), recipe.mesh)
-
-
-def _losses(recipe: Recipe, params: Params, x: Array, y: Array) -> Array:
-    return recipe.losses(mean_outputs(x, recipe.net, params), y)
+    return place(Part(x, y, np.int32(rows) if slots else None), recipe.mesh)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """What `train` is given, checked."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -14,7 +13,6 @@ from jaxdrop.engine.rowwise import footprint
 from jaxdrop.engine.streams import Batches, as_stream, known_rows, like
 from jaxdrop.engine.xla import describe, kernel
 from jaxdrop.nets.forward import mean_outputs
-from jaxdrop.nets.heads import Softmax
 from jaxdrop.nets.net import Net, Params
 from jaxdrop.nets.noise import Noise
 from jaxdrop.training.optimizers import Optimizer
@@ -26,7 +24,7 @@ def as_state(optimizer: Optimizer, net: Net, params: Params | TrainState) -> Tra
         net.steps(params)
         return TrainState(tuple(params), _initial(optimizer, tuple(params)), np.int32(0))
     new = describe(_initial, optimizer, params.params)[0]
-    if jax.tree.structure(params.optimizer_state) != jax.tree.structure(new):
+    if len({jax.tree.structure(each) for each in (params.optimizer_state, new)}) > 1:
         raise ValueError("params is the state of another kind of optimizer; pass state.params")
     return params
 
@@ -73,10 +71,7 @@ def count_total(data: Any, net: Net) -> Any:
 def fits_head(data: Any, net: Net, params: Params) -> bool:
     """Whether the targets have the head's own form. With a custom loss they need not."""
     x, y = like(data)
-    shape = footprint(mean_outputs, x, net, params).shape
-    if isinstance(net.head, Softmax):
-        return shape[-1] > 1 and y.shape[1:] == shape[:-1] and jnp.issubdtype(y.dtype, jnp.integer)
-    return y.size * net.head.width(1) == math.prod(shape)
+    return net.head.fits(y, (1, *footprint(mean_outputs, x, net, params).shape))
 
 
 def _is_pair_of_arrays(first: Any) -> bool:

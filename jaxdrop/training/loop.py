@@ -43,10 +43,10 @@ class Run(NamedTuple):
 
     state: TrainState
     best: TrainState | None  # by validation loss, if it stops early
-    best_loss: Array
-    first_loss: Array
-    active: Array
-    diverged: Array
+    best_loss: Any
+    first_loss: Any
+    active: Any
+    diverged: Any
 
     @property
     def result(self) -> TrainState:
@@ -82,8 +82,8 @@ def start(state: TrainState, scores: Array | None) -> Run:
     """With validation `scores`, the run stops early. The weights that it starts from are then the
     ones to beat, so carrying on can never make things worse."""
     unknown = np.array(np.inf, jax.dtypes.canonicalize_dtype(float))
-    best = (None, unknown) if scores is None else (state, jnp.fmin(scores[0], unknown))
-    return Run(state, *best, unknown, np.True_, np.False_)
+    best, loss = (None, unknown) if scores is None else (state, jnp.fmin(scores[0], unknown))
+    return Run(state, best, loss, unknown, np.True_, np.False_)
 
 
 @kernel

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdrop.keys import permutation
-from jaxdrop.nets.layers import Dense, Layer, Shape, Weights
+from jaxdrop.nets.layers import Layer, Shape, Weights
 from jaxdrop.nets.net import Step
-from jaxdrop.nets.noise import Dropout, Noise
+from jaxdrop.nets.noise import Noise, is_gatherable
 from jaxdrop.training.bfloat16 import WIDE
 
 
@@ -21,12 +21,10 @@ def counted(steps: Sequence[Step], shapes: Sequence[Shape]) -> list[Step]:
     """Before a wide dense layer, let dropout keep a fixed number of units: shapes are static."""
     steps = list(steps)
     for index, ((layer, _), (following, _)) in enumerate(itertools.pairwise(steps)):
-        static = type(layer) is Dropout and isinstance(layer.rate, int | float)
-        if static and type(following) is Dense and len(shapes[index]) == 2:
-            units = shapes[index][-1]
-            if min(units, following.units) >= WIDE:
-                count = max(round(units * (1 - layer.rate)), 1)
-                steps[index] = Step(_Counted(count, layer.mean(None) * units / count), None)
+        units = shapes[index][-1]
+        if is_gatherable(layer, following, shapes[index]) and min(units, following.units) >= WIDE:
+            count = max(round(units * (1 - layer.rate)), 1)
+            steps[index] = Step(_Counted(count, layer.mean(None) * units / count), None)
     return steps
 
 

@@ -1,6 +1,7 @@
 """One update."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -23,12 +24,26 @@ Loss = Callable[[Array, Array], Array]
 Draws = PRNGKeyArray | list[Array]  # a key for each noise layer, or the masks themselves
 
 
+@dataclass(frozen=True)
+class RowLoss:
+    """A loss of ours, which is known to be pure and to look at each row alone."""
+
+    function: Loss
+
+    def __call__(self, outputs: Array, y: Array) -> Array:
+        return self.function(outputs, y)
+
+
+def is_users(loss: Loss | None) -> bool:
+    return not (loss is None or isinstance(loss, RowLoss))
+
+
 class TrainState(NamedTuple):
     """All that training needs to carry on: pass it to `train` in place of `params`."""
 
     params: Params
     optimizer_state: Any
-    epoch: Array  # how many are done
+    epoch: Any  # how many are done
 
 
 class Part(NamedTuple):
@@ -44,6 +59,7 @@ class Part(NamedTuple):
 
     def mean(self, values: Array) -> Array:
         """Over the real rows."""
+        values = values.astype(jnp.promote_types(values.dtype, jnp.float32))
         if self.rows is None:
             return jnp.mean(values)
         by_row = values.reshape(len(values), -1).mean(1)

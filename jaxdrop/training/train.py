@@ -14,7 +14,7 @@ from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
 from jaxdrop.checks import check_count, check_key
-from jaxdrop.engine.devices import as_mesh, fetch, place
+from jaxdrop.engine.devices import as_mesh, fetch, place, takes_mesh
 from jaxdrop.engine.rows import count_rows, round_up
 from jaxdrop.engine.streams import known_rows
 from jaxdrop.engine.xla import is_traced
@@ -24,7 +24,7 @@ from jaxdrop.training.checkpoint import Checkpoint
 from jaxdrop.training.feeds import MOST_EPOCHS, Resident, Streamed, feed
 from jaxdrop.training.loop import History, Job, Run, start
 from jaxdrop.training.optimizers import Optimizer
-from jaxdrop.training.step import Loss, Recipe, TrainState
+from jaxdrop.training.step import Loss, Recipe, TrainState, is_users
 
 _BATCH_SIZE = 100
 _SECONDS = 0.2  # between two updates of the progress bar
@@ -41,6 +41,7 @@ class DivergenceError(FloatingPointError):
         return type(self), (*self.args, self.state, self.history)
 
 
+@takes_mesh
 def train(
     key: PRNGKeyArray,
     net: Net,
@@ -80,7 +81,8 @@ def train(
         batch_size: Rows for each update: by default 100, or as many as an iterable's first batch
             has. The last batch of an epoch takes whatever is left.
         loss: `loss(outputs, y)` for a batch, one value a row or their mean. By default, the
-            negative log-likelihood under the net's head.
+            negative log-likelihood under the net's head. With your own, each number of rows and
+            each optimiser object compiles anew.
         validation: Data on which the mean net is measured after each epoch.
         l1: Adds l1 * sum |w| to the mean loss.
         l2: Adds l2 * sum w^2 to the mean loss.
@@ -88,7 +90,8 @@ def train(
         patience: Stop after this many epochs without a lower validation loss, and return the
             state that had the lowest.
         shared_masks: Draw one mask for each batch, and multiply only its kept units. Updates of
-            a wide net are then quicker but noisier.
+            a wide net are then quicker but noisier. Before a wide dense layer, a mask of a static
+            rate keeps exactly the expected number of units.
         bfloat16: Round the factors of dense layers' products to bfloat16, which is quicker where
             the processor has it. Weights, sums and validation stay in float32.
         mesh: Devices that divide each batch among them.
@@ -101,7 +104,8 @@ def train(
     """
     check_key(key)
     check_net(net)
-    epochs, mesh, wrapped = check_count("epochs", epochs), as_mesh(mesh), Optimizer(optimizer)
+    epochs, mesh = check_count("epochs", epochs), as_mesh(mesh)
+    wrapped = Optimizer(optimizer, own_loss=is_users(loss))
     if patience is not None and validation is None:
         raise ValueError(f"patience={patience} needs validation data to stop on")
     if checkpoint is not None and is_traced():
@@ -130,14 +134,15 @@ def train(
     saver = None if checkpoint is None else Checkpoint(checkpoint, job, state, data, validation)
 
     job, state = place((job, state), mesh)
-    source = feed(job, state.params, data, validation)
+    source = feed(job, data, validation)
     run = place(start(state, None if patience is None else source.score(state.params)), mesh)
+    records: Any
     if is_traced():
         run, records = source.advance(run, epochs)
     else:
         run, records = _watch(source, run, epochs, saver, progress)
-    losses, *scores = records.T
-    history = History(losses, *([None, None] if validation is None else scores), run.diverged)
+    scores = (None, None) if validation is None else records.T[1:]
+    history = History(records[:, 0], scores[0], scores[1], run.diverged)
     if not is_traced() and run.diverged:
         raise DivergenceError(
             f"training diverged in epoch {int(run.state.epoch) + 1}, with loss "

@@ -125,20 +125,25 @@ def _squared_residuals(mean: Array, variance: Array, targets: Array) -> Array:
     return jnp.square(targets - mean) / variance
 
 
-def conformal_threshold(scores: Float[ArrayLike, " rows"], alpha: float) -> Float[Array, ""]:
-    """The ⌈(n + 1)(1 - alpha)⌉-th smallest of n held-out scores, or infinity if there are too few.
+def conformal_threshold(
+    scores: Float[ArrayLike, " rows"], *, coverage: float = 0.9
+) -> Float[Array, ""]:
+    """The ⌈(n + 1) coverage⌉-th smallest of n held-out scores, or infinity if there are too few.
 
-    A new row's score is at most this with probability at least 1 - alpha, if it and the held-out
+    A new row's score is at most this with probability at least `coverage`, if it and the held-out
     rows are exchangeable (Vovk et al., 2005). That is an average over rows and over held-out sets,
-    not a promise for any one row. `alpha` is static.
+    not a promise for any one row. `coverage` is static.
 
-    >>> float(conformal_threshold(range(1, 20), 0.1)), float(conformal_threshold(range(1, 6), 0.1))
+    >>> float(conformal_threshold(range(1, 20))), float(conformal_threshold(range(1, 6)))
     (18.0, inf)
     """
     scores = as_floats("scores", scores, finite=False)
-    if scores.ndim != 1:  # outputs of one row are not exchangeable with those of other rows
+    if scores.shape not in (
+        (scores.size,),
+        (scores.size, 1),
+    ):  # outputs of one row are not exchangeable with those of other rows
         raise ValueError(f"scores must have one score for each row, got shape {scores.shape}")
-    rank = math.ceil((scores.size + 1) * (1 - as_fraction("alpha", alpha)))
+    rank = math.ceil((scores.size + 1) * as_fraction("coverage", coverage))
     return jnp.asarray(sort(scores)[rank - 1] if rank <= scores.size else jnp.inf, scores.dtype)
 
 

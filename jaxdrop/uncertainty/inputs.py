@@ -115,6 +115,8 @@ def as_regression(mean: Any, variance: Any, targets: Any) -> tuple[Any, Any, Any
 def as_like(name: str, values: Any, shape: tuple[int, ...], source: str, **options: Any) -> Any:
     """`as_floats`, for an array that must have the `shape` that `source` calls for."""
     values = as_floats(name, values, **options)
+    if (*values.shape, 1) == shape:  # an ensemble has an axis for its one target
+        values = (np.asarray(values) if is_concrete(values) else values).reshape(shape)
     check_shape(name, values, shape, source)
     return values
 

@@ -110,10 +110,10 @@ def _mixture_crps(means: Array, variances: Array, targets: Array) -> Array:
 
 
 def gaussian_interval(
-    mean: Float[ArrayLike, "*shape"], variance: Float[ArrayLike, "..."], level: float = 0.95
+    mean: Float[ArrayLike, "*shape"], variance: Float[ArrayLike, "..."], coverage: float = 0.9
 ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
-    """The central interval (lower, upper) that holds `level` of a Gaussian. `level` is static."""
-    z = -statistics.NormalDist().inv_cdf(float(1 - as_fraction("level", level)) / 2)
+    """The central (lower, upper) that hold this share of a Gaussian. `coverage` is static."""
+    z = -statistics.NormalDist().inv_cdf(float(1 - as_fraction("coverage", coverage)) / 2)
     return around(*as_gaussian(mean, variance), np.float64(z))
 
 

@@ -13,7 +13,9 @@ from jaxdrop.uncertainty.inputs import as_fraction, check_numbers
 
 
 class Interval(NamedTuple):
-    estimate: Float[Array, "*shape"]
+    """A statistic, and the ends of its bootstrap interval."""
+
+    value: Float[Array, "*shape"]
     lower: Float[Array, "*shape"]
     upper: Float[Array, "*shape"]
 
@@ -33,7 +35,7 @@ def bootstrap(
     anew. The interval shows spread, not bias: it shares the upward bias of `ece`.
 
     >>> interval = bootstrap(jax.random.key(0), jnp.mean, jnp.arange(101.0))
-    >>> bool(40 < interval.lower < interval.estimate < interval.upper < 60)
+    >>> bool(40 < interval.lower < interval.value < interval.upper < 60)
     True
     """
     resamples = check_count("resamples", resamples, minimum=2)

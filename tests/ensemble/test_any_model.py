@@ -67,7 +67,7 @@ def test_pytree_rows_extra_axes_and_no_second_trace():
     )
     assert not traces
     report = jd.analysis.compare(KEY, tagger, params, x, y, members=64, convergence=False)
-    assert report.rows["sampled arithmetic"].gaps["distance"].verdict == "real"
+    assert report.predictors["sampled arithmetic"].gaps["distance"].verdict == "real"
 
 
 def test_memory_is_bounded_by_what_the_model_makes_inside():

@@ -149,7 +149,7 @@ def test_jackknife_gives_the_error_of_a_mean_over_rows():
     def run(key):
         e = jd.sample_ensemble(key, SMALL, PARAMS, X, members=70)
         return (
-            e.jackknife(lambda e: -e.logits[:, 0].mean()),
+            e.jackknife(lambda e: -e.log_geometric[:, 0].mean()),
             e.jackknife(lambda e: e.arithmetic).stderr,
             e.stderr,
         )

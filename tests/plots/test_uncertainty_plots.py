@@ -43,7 +43,7 @@ def test_novelty_draws_shares_on_common_bins(ax):
 
 
 def test_bands_sort_x_and_take_the_root_of_each_variance(ax):
-    assert plots.bands([[1], [0]], [5, 3], 1, [[9], [4]], data=([0], [2]), ax=ax) is ax
+    assert plots.bands([[1], [0]], [5, 3], 1, [[9], [4]], 0.95, data=([0], [2]), ax=ax) is ax
     assert_allclose(ax.lines[0].get_xydata(), [[0, 3], [1, 5]])
     total, noise = (band.get_paths()[0].get_extents().intervaly for band in ax.collections[:2])
     assert_allclose(total, [3 - 1.96 * 2, 5 + 1.96 * 3], atol=1e-3)
@@ -81,7 +81,7 @@ def test_a_figure_is_made_when_no_axes_are_given():
         (plots.reliability, ([[2, -1]], [0]), "probs must be probabilities"),
         (plots.novelty, ([1], [2], 0), "bins must be"),
         (plots.bands, ([0, 1], [1, 2, 3], 1, 2), r"mean must have shape \(2,\)"),
-        (plots.bands, ([0, 1], [1, 2], -1, 2), "noise_variance must be positive"),
+        (plots.bands, ([0, 1], [1, 2], -1, 2), "noise must be positive"),
         (plots.uncertainty_map, (IMAGES, [1, 2, 3]), r"grid must have shape \(3, 2\)"),
         (plots.least_certain, (IMAGES[:, :15], PROBS, [1, 2, 3]), "images must be flat and square"),
         (plots.least_certain, (IMAGES[:2], PROBS, [1, 2]), r"probs must have shape \(2, 2\)"),

@@ -92,5 +92,9 @@ def leaves(case, mesh):
 
 # A cluster is compared with the single device of the run that simulates four.
 results = {name: leaves(case, mesh) for name, (mesh, case) in cases.items()}
+if not cluster:
+    with jax.set_mesh(grid):  # an ambient mesh changes nothing
+        for name in ("resident training", "rows and members"):
+            results[name] = leaves(cases[name][1], grid)
 alone = {} if cluster else {name: leaves(case, None) for name, (_, case) in cases.items()}
 jd.save(Path(folder) / f"results-{process}", (results, alone))

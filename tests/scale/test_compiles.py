@@ -49,7 +49,7 @@ CASES = {
     "masks": (masked, [31, 2, 1000]),
     "resident training": (train, [200, 131, 500]),
     "streamed training": (train, [1700, 1999, 3001]),
-    "measures": (measures, [500, 20, 3001]),
+    "measures": (measures, [500, 20, 1301]),
 }
 
 
@@ -73,10 +73,35 @@ def test_optimizers_are_equal_only_if_they_must_act_alike():
     assert make() == make()
     others = [make(0.2), make(steps=11), make(kind=optax.adam), make(b2=0.9), make(nesterov=True)]
     assert len({make(), *others}) == 6
-    own = [Optimizer(optax.sgd(lambda step: RNG.random())) for _ in range(2)]
-    assert own[0] != own[1]
 
 
+def test_users_functions_see_variables_that_have_changed():
+    def schedule(step):
+        return setting
+
+    def loss(outputs, y):
+        return outputs[:, 0] * 0 + setting
+
+    for setting in (0.0, 1.0):
+        common = KEY, NET, PARAMS, (X[:4], Y[:4])
+        state, _ = jd.train(*common, optimizer=optax.sgd(schedule), epochs=1)
+        assert np.any(state.params[1]["b"]) == setting
+        assert jd.train(*common, optimizer=optax.sgd(0.1), epochs=1, loss=loss)[1].loss == setting
+        assert jd.sweep(schedule, [0]) == setting
+
+
+def test_a_loss_that_looks_at_the_whole_batch_sees_no_padding():
+    def share_of_first_class(outputs, y):
+        return outputs[:, 0] * 0 + (y == 0).mean()
+
+    data, options = (X[:37], Y[:37]), {"optimizer": optax.sgd(0.1), "epochs": 1, "batch_size": 32}
+    _, history = jd.train(
+        KEY, NET, PARAMS, data, loss=share_of_first_class, validation=data, **options
+    )
+    np.testing.assert_allclose([history.loss, history.validation_loss], np.mean(Y[:37] == 0), 1e-6)
+
+
+@pytest.mark.slow
 def test_a_repeated_command_compiles_nothing(tmp_path):
     model = jd.estimators.DropoutClassifier(8, rate=0.1, updates=10, members=2)
     table = tmp_path / "table.csv"

@@ -27,6 +27,7 @@ def launch(folder, *each):
     return [jd.load(folder / f"results-{index}") for index in range(len(each))]
 
 
+@pytest.mark.slow
 def test_one_device_equals_four_and_equals_two_processes(tmp_path_factory):
     ((four, one),) = launch(tmp_path_factory.mktemp("simulated"), [])
     assert len(four) == 8

@@ -45,6 +45,17 @@ def test_any_cut_into_batches_gives_the_same_ensemble(cuts):
     assert_trees_close(fields(cut), fields(whole))
 
 
+def test_a_loaders_lists_are_not_rows():
+    batches = ([batch] for batch in np.split(X[:32], 4))
+    assert_trees_close(jd.apply(NET, PARAMS, batches), jd.apply(NET, PARAMS, X[:32]))
+
+
+def test_a_checkpoint_knows_a_list_of_batches_by_its_contents(tmp_path):
+    train([(X[:30], Y[:30])], checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="not from this run"):
+        train([(X[30:60], Y[30:60])], checkpoint=tmp_path / "run")
+
+
 def test_a_source_may_refill_its_buffer():
     def refilled(buffer=np.empty((100, 5))):  # noqa: B008
         for batch in np.split(X[:900], 9):
@@ -104,8 +115,8 @@ def test_blocks_are_kept_only_where_they_are_small_or_asked_for():
         e = jd.sample_ensemble(KEY, NET, PARAMS, x, members=8, **options)
         return e.jackknife(lambda e: e.entropy.mean()).stderr
 
-    assert error([X[:9]], blocks=True) == pytest.approx(float(error(X[:9])), rel=1e-3)
-    with pytest.raises(ValueError, match="blocks=True"):
+    assert error([X[:9]], keep_blocks=True) == pytest.approx(float(error(X[:9])), rel=1e-3)
+    with pytest.raises(ValueError, match="keep_blocks=True"):
         error([X[:9]])
 
 
@@ -122,6 +133,8 @@ def predict(x, **options):
         (lambda: predict([X[:3], X[:3]], y=Y[:5]), "as many rows"),
         (lambda: predict([X[:2048]], y=Y[:2049]), "as many rows"),
         (lambda: predict(np.pad([[1e39] * 5], ((900_000, 0), (0, 0)))), r"x\[900000, 0\] is inf"),
+        (lambda: jd.sample_ensemble(KEY, np.add, None, [X[:3], X[:3]]), "rows or batches"),
+        (lambda: predict(iter([[X[:3], Y[:3]]])), "batch 0 of x must be one array of features"),
         (lambda: train(iter([(X, Y)])), "data is an iterator"),
         (lambda: train([(X, Y), (X, Y + 1)]), r"batch 1 of data y must be class labels"),
         (lambda: jax.jit(lambda: train([(X, Y)]))(), "must be arrays, not batches"),

@@ -64,11 +64,13 @@ def test_variance_scale_by_hand():
     ],
 )
 def test_conformal_threshold_by_hand(rows, alpha, expected):
-    assert calibration.conformal_threshold(np.arange(rows, 0, -1), alpha) == expected
+    assert calibration.conformal_threshold(np.arange(rows, 0, -1), coverage=1 - alpha) == expected
 
 
 def test_conformal_rank_is_exact_for_every_whole_percentage():
-    ranks = [calibration.conformal_threshold(range(1, 100), p / 100) for p in range(1, 100)]
+    ranks = [
+        calibration.conformal_threshold(range(1, 100), coverage=1 - p / 100) for p in range(1, 100)
+    ]
     assert np.array(ranks).tolist() == list(range(99, 0, -1))
 
 
@@ -81,7 +83,7 @@ def test_sets_run_from_the_top_class_to_all_classes():
 
 
 def test_too_few_rows_give_an_infinite_interval():
-    threshold = calibration.conformal_threshold(range(1, 6), 0.1)
+    threshold = calibration.conformal_threshold(range(1, 6), coverage=0.9)
     assert_allclose(calibration.conformal_intervals([3], 2, threshold), [[-np.inf], [np.inf]])
 
 
@@ -109,7 +111,9 @@ def test_sets_of_an_overconfident_model_keep_the_guarantee():
     @jax.vmap
     def trial(probs, labels):
         scores = calibration.class_scores(probs[:HELD_OUT], labels[:HELD_OUT])
-        return calibration.conformal_sets(probs, calibration.conformal_threshold(scores, 0.1))
+        return calibration.conformal_sets(
+            probs, calibration.conformal_threshold(scores, coverage=0.9)
+        )
 
     sets = np.asarray(trial(special.softmax(2 * logits, -1), labels))
     covered = np.take_along_axis(sets, labels[..., None], -1)[:, HELD_OUT:]
@@ -125,7 +129,7 @@ def test_intervals_of_a_misspecified_model_keep_the_guarantee():
     @jax.vmap
     def trial(mean, variance, targets):
         scores = calibration.residual_scores(mean, variance, targets)[:HELD_OUT]
-        threshold = calibration.conformal_threshold(scores, 0.1)
+        threshold = calibration.conformal_threshold(scores, coverage=0.9)
         ends = calibration.conformal_intervals(mean[HELD_OUT:], variance[HELD_OUT:], threshold)
         return metrics.interval_coverage(*ends, targets[HELD_OUT:])
 

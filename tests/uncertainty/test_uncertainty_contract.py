@@ -18,6 +18,11 @@ MEMBERS = np.stack([PROBS, PROBS[[0, 2, 1]]])
 LOGITS = np.array([[2, 0, -np.inf], [0, 3, 1], [1, 0, 4]])
 X, Y = np.array([0.5, 3, 1]), np.array([1, 3, 2.0])
 
+
+def threshold(scores, coverage):
+    return calibration.conformal_threshold(scores, coverage=coverage)
+
+
 # The first argument of each is a float array, which is traced. The others stay concrete.
 SMOOTH = [
     (metrics.entropy, PROBS),
@@ -35,7 +40,7 @@ SMOOTH = [
     (calibration.fit_temperature, LOGITS, LABELS),
     (calibration.apply_temperature, LOGITS, 2.0),
     (calibration.fit_variance_scale, X, 2.0, Y),
-    (calibration.conformal_threshold, X, 0.5),
+    (threshold, X, 0.5),
 ]
 STEPPED = [
     (metrics.variation_ratio, MEMBERS),
@@ -85,7 +90,7 @@ BAD = [
     (metrics.fpr_at_recall, [X, Y, 95], r"recall must be a number in \(0, 1\], got 95"),
     (metrics.gaussian_crps, [X, [1, 0, 1], Y], r"variance must be positive.*variance\[1\] is 0"),
     (metrics.gaussian_crps, [X, Y[:, None], Y], r"variance must broadcast.*\(3, 1\)"),
-    (metrics.gaussian_log_likelihood, [X[:, None], 1, Y], r"targets must have shape \(3, 1\)"),
+    (metrics.gaussian_log_likelihood, [X, 1, Y[:, None]], r"targets must have shape \(3,\)"),
     (metrics.mixture_crps, [X, 1, Y], r"targets must have shape \(\)"),
     (metrics.interval_width, [Y, X], r"upper must be at least lower.*upper\[0\] is 0.5"),
     (metrics.bootstrap, [KEY, metrics.auroc, X, Y[:2]], "same number of rows unless paired=False"),
@@ -96,10 +101,10 @@ BAD = [
     (calibration.fit_temperature, [[[np.inf, 0]], [0]], "logits must be finite.* is inf"),
     (calibration.apply_temperature, [LOGITS, 0], "temperature must be positive.* is 0"),
     (calibration.apply_temperature, [LOGITS, X], r"temperature must have shape \(\)"),
-    (calibration.conformal_threshold, [X, 1], r"alpha must be a number in \(0, 1\), got 1"),
-    (calibration.conformal_threshold, [X, np.nan], "alpha .* got nan"),
-    (jax.jit(calibration.conformal_threshold), [X, 0.1], "alpha must be static"),
-    (calibration.conformal_threshold, [PROBS, 0.1], r"scores must have one score.*\(3, 3\)"),
+    (threshold, [X, 1], r"coverage must be a number in \(0, 1\), got 1"),
+    (threshold, [X, np.nan], "coverage .* got nan"),
+    (jax.jit(threshold), [X, 0.1], "coverage must be static"),
+    (threshold, [PROBS, 0.1], r"scores must have one score.*\(3, 3\)"),
     (calibration.conformal_sets, [PROBS, np.nan], "threshold must be a number"),
     (calibration.conformal_intervals, [X, 1, -1], "threshold must be at least 0.* is -1"),
     (acquisition.bald, [MEMBERS, 4], "size must be at most the pool's 3 rows, got 4"),
@@ -138,7 +143,7 @@ def test_a_second_call_compiles_nothing(caplog):
         caplog.clear()
         with jax.log_compiles():
             metrics.nll(probs, probs.argmin(-1))
-            calibration.conformal_threshold(probs[:, 0], alpha=0.2 + seed / 10)
+            calibration.conformal_threshold(probs[:, 0], coverage=0.2 + seed / 10)
         return caplog.text.count("Compiling")
 
     assert compilations(0) > 0

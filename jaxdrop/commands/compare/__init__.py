@@ -11,15 +11,16 @@ from jaxdrop.checks import check_count, check_rate
 from jaxdrop.commands import tables
 from jaxdrop.commands.compare.figures import draw
 from jaxdrop.commands.compare.story import Story
+from jaxdrop.commands.options import check_output, check_seed
 from jaxdrop.data import DATASETS, Dataset, Rows, center_and_scale, load, split
 from jaxdrop.ensemble.exact import MAX_UNITS
 
-_FILES = ("results.json", "training.png", "convergence.png", "least_sure.png")
+_FILES = ("results.json", "training.png", "convergence.png", "least_certain.png")
 _MAX_TEST_ROWS = 5000
 
 
 class Defaults(NamedTuple):
-    widths: list[int]
+    hidden: list[int]
     epochs: int
     batch_size: int
     learning_rate: float
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("table", type=Path, nargs="?", help="your own data, with --target, in place of --dataset")
     add("--dataset", choices=DATASETS, help="default: digits")
-    add("--widths", type=int, nargs="+", metavar="N", help="the deep net's hidden layers")
+    add("--hidden", type=int, nargs="+", metavar="N", help="the deep net's hidden layers")
     add("--exact-width", type=int, default=16, metavar="H", help="the shallow net's; default: 16")
     add("--rate", type=float, nargs="+", default=[0.5], help="one, or one a layer; default: 0.5")
     add("--input-rate", type=float, default=0.0, help="the deep net's; default: 0")
@@ -62,7 +63,7 @@ def run(options: argparse.Namespace) -> None:
         )
     for name, value in defaults._asdict().items():
         setattr(options, name, getattr(options, name, None) or value)
-    if len(options.rate) not in (1, len(options.widths)):
+    if len(options.rate) not in (1, len(options.hidden)):
         raise ValueError(f"--rate needs one value, or one for each width, got {options.rate}")
     options.out.mkdir(parents=True, exist_ok=True)
 
@@ -75,7 +76,7 @@ def run(options: argparse.Namespace) -> None:
         "options": vars(options),
         "training": curves,
         **{name: report.to_dict() for name, report in reports.items()},
-        "least_sure": story.least_sure(reports["deep"].ensembles["sampled"], numbers),
+        "least_certain": story.least_certain(reports["deep"].ensembles["sampled"], numbers),
     }
     (options.out / "results.json").write_text(json.dumps(results, indent=2, default=str) + "\n")
     draw(curves, reports, data, options.out)
@@ -85,19 +86,19 @@ def run(options: argparse.Namespace) -> None:
 def _check(options: argparse.Namespace) -> None:
     if (options.table is None) != (options.target is None) or (options.table and options.dataset):
         raise ValueError("give a table with --target, or --dataset, or neither")
-    for width in options.widths or ():
-        check_count("--widths", width)
+    for width in options.hidden or ():
+        check_count("--hidden", width)
     for name, least in {"epochs": 1, "members": 2, "repeats": 1}.items():
         if getattr(options, name) is not None:
             check_count(f"--{name}", getattr(options, name), least)
-    tables.check_seed(options.seed)
+    check_seed(options.seed)
     if not 1 <= options.exact_width <= MAX_UNITS:
         raise ValueError(f"--exact-width must be from 1 to {MAX_UNITS}, got {options.exact_width}")
     for rate in options.rate:
         check_rate("--rate", rate)
     check_rate("--input-rate", options.input_rate)
     for name in _FILES if options.table and options.out.is_dir() else ():
-        tables.check_output(options.out / name, options.table)
+        check_output(options.out / name, options.table)
 
 
 def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
@@ -107,13 +108,14 @@ def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
         raise ValueError(f"{options.table} must have at least 10 rows, got {len(rows.x)}")
     numbers = np.setdiff1d(1 + np.arange(len(rows.x) + len(without_target)), without_target)
     held_out = min(len(rows.x) // 4, _MAX_TEST_ROWS)
-    train, test = split(options.seed, rows, held_out)
+    chosen = [
+        part.x for part in split(options.seed, Rows(np.arange(len(rows.x)), rows.y), held_out)
+    ]
+    train, test = map(rows.take, chosen)
     center, scale = center_and_scale(train.x)
     parts = [Rows((x - center) / scale, y) for x, y in (train, test)]
     if not schema.classes:
         center, scale = center_and_scale(train.y)
         parts = [Rows(x, (y - center) / scale) for x, y in parts]
         print(f"Errors are in units of the target's standard deviation, {scale:.4g}.")
-    return Dataset(parts[0], parts[1], schema.classes), split(
-        options.seed, Rows(numbers, numbers), held_out
-    )[1].x
+    return Dataset(parts[0], parts[1], schema.classes), numbers[chosen[1]]

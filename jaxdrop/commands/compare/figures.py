@@ -25,7 +25,7 @@ def draw(curves: dict[str, Any], reports: dict[str, Report], data: Dataset, out:
 
     figure = Figure((11, 4), layout="constrained")
     for ax, (name, report) in zip(figure.subplots(1, 2), reports.items(), strict=True):
-        report.plot(ax).set_title(name.replace("_", " "))
+        report.plot(ax=ax).set_title(name.replace("_", " "))
     figure.savefig(out / "convergence.png", dpi=120)
 
     if data.image_shape is not None:
@@ -33,4 +33,4 @@ def draw(curves: dict[str, Any], reports: dict[str, Report], data: Dataset, out:
         shown = data.test.x, e.arithmetic, e.entropy, data.test.y, SHOWN
         ax = jd.plots.least_certain(*shown, class_names=data.classes, ax=figure.subplots())
         ax.set_title("Highest entropy under the ensemble (red: wrong)")
-        figure.savefig(out / "least_sure.png", dpi=120)
+        figure.savefig(out / "least_certain.png", dpi=120)

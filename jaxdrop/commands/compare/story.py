@@ -28,12 +28,12 @@ class Story:
         updates = options.epochs * math.ceil(len(data.train.x) / options.batch_size)
         self.optimizer = optax.adam(optax.cosine_decay_schedule(options.learning_rate, updates))
         rate = options.rate if len(options.rate) > 1 else options.rate[0]
-        self.deep_net = self._net(options.widths, rate=rate, input_rate=options.input_rate)
+        self.deep_net = self._net(options.hidden, rate=rate, input_rate=options.input_rate)
 
     def dropout_or_not(self) -> tuple[Params, dict[str, Any]]:
         """The first dropout run's parameters, and every run's test curves."""
         options = self.options
-        widths = " x ".join(map(str, options.widths))
+        widths = " x ".join(map(str, options.hidden))
         runs = (
             f"mean ± standard error of {options.repeats} runs" if options.repeats > 1 else "one run"
         )
@@ -41,7 +41,7 @@ class Story:
         error, unit = ("test error %", 100) if self.data.classes else ("test RMSE", 1)
         curves, finals = {}, {}
         for name, net in {
-            "no dropout": self._net(options.widths, rate=0),
+            "no dropout": self._net(options.hidden, rate=0),
             "dropout": self.deep_net,
         }.items():
             trained = [
@@ -61,7 +61,7 @@ class Story:
         params, _ = self._train(self.keys[1], net)
         print(f"\n2. One hidden layer of {width}: against all {2**width:,} sub-networks")
         report = self._compare(self.keys[2], net, params, "exact")
-        largest = report.rows["exact geometric"].largest_difference
+        largest = report.predictors["exact geometric"].largest_difference
         print(f"   No output of the geometric mean is more than {largest:.1e} from the mean net's.")
         return report
 
@@ -71,7 +71,7 @@ class Story:
         )
         return self._compare(self.keys[3], self.deep_net, params, "sampled")
 
-    def least_sure(self, ensemble: jd.Ensemble, numbers: np.ndarray) -> list[dict[str, Any]]:
+    def least_certain(self, ensemble: jd.Ensemble, numbers: np.ndarray) -> list[dict[str, Any]]:
         e, classes, y = jax.device_get(ensemble), self.data.classes, self.data.test.y
 
         def describe(row: int) -> dict[str, str]:
@@ -115,10 +115,10 @@ class Story:
     def _compare(self, key: jax.Array, net: jd.Net, params: Params, source: str) -> Report:
         options: dict[str, Any] = {"members": self.options.members, "exact": source == "exact"}
         report = jd.analysis.compare(key, net, params, *self.data.test, **options)
-        titles = [TITLES.get(name, name) for name in report.rows["mean net"].scores]
+        titles = [TITLES.get(name, name) for name in report.predictors["mean net"].scores]
         table = [["", *titles, "distance to the mean net", ""]]
         for name in ("mean net", f"{source} geometric", f"{source} arithmetic"):
-            scores, gaps, _ = report.rows[name]
+            scores, gaps, _ = report.predictors[name]
             gap = gaps.get("distance")
             cells = [format_gap(gap), _VERDICTS[gap.verdict]] if gap else ["", ""]
             table.append([name, *(f"{value:.4f}" for value in scores.values()), *cells])

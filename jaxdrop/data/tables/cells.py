@@ -8,7 +8,7 @@ import tempfile
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import pandas as pd
@@ -21,14 +21,40 @@ log = logging.getLogger("jaxdrop")
 
 
 class Format(NamedTuple):
-    """What to assume about a file. None leaves it to be found from the file."""
+    """What to assume about a file. None leaves it to be found from the file.
 
-    separator: str | None = None  # one character, "tab" or "space"
+    Attributes:
+        separator: One character, "tab" or "space".
+        encoding: Any that Python knows.
+        header: Whether the first row has names.
+        decimal: "point" or "comma".
+        dates: "day-first" or "month-first".
+        missing: More texts that stand for a missing cell.
+    """
+
+    separator: str | None = None
     encoding: str = "utf-8"
     header: bool | None = None
-    decimal: str | None = None  # "point" or "comma"
-    dates: str | None = None  # "day-first" or "month-first"
+    decimal: str | None = None
+    dates: str | None = None
     missing: tuple[str, ...] = ()
+
+
+def checked(form: Format | None) -> Format:
+    form = form or Format()
+    check_choice("decimal", form.decimal, "point", "comma")
+    check_choice("dates", form.dates, "day-first", "month-first")
+    return form._replace(missing=as_texts(form.missing))
+
+
+def check_choice(name: str, value: str | None, *choices: str) -> None:
+    if value is not None and value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+
+
+def as_texts(values: Any) -> tuple[str, ...]:
+    """One text or number stands for a list of it."""
+    return tuple(map(str, [values] if isinstance(values, str | int | float) else values))
 
 
 def fold(text: str) -> str:
@@ -47,6 +73,8 @@ def read_cells(path: Path, form: Format, names: Collection[str]) -> tuple[pd.Dat
         return _read_parquet(content, path), form._replace(
             header=True, decimal=form.decimal or "point"
         )
+    if content.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise ValueError(f"{path} is compressed or a workbook; unpack it, or save it as CSV")
     try:
         lines = re.split(r"\r\n?|\n", content.decode(form.encoding).removeprefix("\ufeff"))
     except (UnicodeError, LookupError) as error:
@@ -66,10 +94,20 @@ def read_cells(path: Path, form: Format, names: Collection[str]) -> tuple[pd.Dat
     else:
         form = form._replace(header=True)
     if start:
-        log.warning(f"Skipped a title: {lines[0][:60]!r}")
+        log.warning(f"Skipped a title, up to line {start}: {lines[0][:60]!r}")
+    if form.header and (again := _repeats_first(cells)).any():  # files were joined end to end
+        log.warning(f"Skipped {again.sum():,} repeats of the header")
+        cells = cells[~again]
     if empty := sum(bool(line.strip()) and not _is_filled(line) for line in lines[start:]):
         log.warning(f"Skipped {empty:,} rows between others in which every cell is empty")
     return cells, form
+
+
+def _repeats_first(cells: pd.DataFrame) -> pd.Series:
+    again = cells.index > cells.index[0]
+    for _, column in cells.items():
+        again = again & (column.str.removeprefix("\ufeff") == column.iloc[0])
+    return again
 
 
 def _is_filled(line: str) -> bool:
@@ -95,10 +133,10 @@ def _find_header(
         except ValueError as error:  # a title that mentions a name does not fit the rows below
             failures.append(error)
             continue
-        first = cells.iloc[0]
+        first, body = cells.iloc[0], cells[~_repeats_first(cells)].iloc[1:]
         named = [place for place, cell in first.items() if fold(cell) in wanted]
         # A name stands once in its column, and a row of mostly numbers further down is data.
-        is_value = any((cells[place].iloc[1:] == first[place]).any() for place in named)
+        is_value = any((body[place] == first[place]).any() for place in named)
         is_data = start > 0 and first.str.fullmatch(r"[-+\d.,]+").mean() >= 0.5
         if named and (first != "").sum() >= min(2, len(first)) and not (is_value or is_data):
             return start, cells
@@ -127,7 +165,7 @@ def _parse(path: Path, lines: list[str], form: Format, whole: bool = False) -> p
     except (duckdb.Error, pd.errors.ParserError) as error:
         cause = (separator != "space" and _uneven_row(text)) or str(error).splitlines()[0]
         raise ValueError(
-            f"{path} is not one table ({cause}); mend it, or give --separator"
+            f"{path} is not one table ({cause}); mend it, remove any footnotes, or give --separator"
         ) from None
     lines = [line for line in lines if line]
     marks = max(_SEPARATORS, key=text.count)

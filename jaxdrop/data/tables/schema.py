@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxdrop.data.datasets import Rows
 from jaxdrop.data.tables import values
-from jaxdrop.data.tables.cells import Format, fold, read_cells
+from jaxdrop.data.tables.cells import Format, as_texts, check_choice, checked, fold, log, read_cells
 from jaxdrop.data.tables.columns import Column, Reader, is_missing, mostly_values
 
 MAX_CLASSES = 1000
@@ -36,9 +36,11 @@ class Schema(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A file's schema, its features and targets, and the numbers of the rows left out."""
+
     schema: Schema
     rows: Rows
-    without_target: list[int]  # the rows left out
+    without_target: list[int]
 
 
 def read_table(
@@ -48,6 +50,7 @@ def read_table(
     *,
     task: str | None = None,
     categorical: Sequence[str] = (),
+    literal: Sequence[str] = (),
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
 ) -> Table:
@@ -55,21 +58,26 @@ def read_table(
 
     Columns are given by name, or by position: from 1, from -1 at the end, "first" or "last".
     """
-    path, form, target = Path(path), form or Format(), str(target)
+    path, form, target = Path(path), checked(form), str(target)
+    check_choice("task", task, "classification", "regression")
     by_place = re.fullmatch(r"-?\d{1,3}|first|last", target) and not form.header
     cells, form = read_cells(path, form, [] if by_place or form.header is False else [target])
     has_header = _starts_with_header(cells, form)
-    cells = _named(cells, has_header)
+    cells, form = _named(cells, has_header), form._replace(header=has_header)
     _check_distinct(list(cells))
     name = _find(cells, target)
-    categories, dropped, kept = (
-        {_find(cells, each) for each in names} for names in (categorical, drop, keep)
+    categories, literals, dropped, kept = (
+        {_find(cells, each) for each in as_texts(names)}
+        for names in (categorical, literal, drop, keep)
     )
 
     y, classes, note = _targets(
-        Reader(cells, form), name, "classification" if name in categories else task
+        Reader(cells, form, literals), name, "classification" if name in categories else task
     )
-    reader = Reader(cells[y.notna()], form)
+    if not classes and len(known := y.dropna()) > 5 and _is_total(known):
+        log.warning(f"Row {known.index[-1]} has no target of its own: it is the sum of the others")
+        y = y.mask(y.index == known.index[-1])
+    reader = Reader(cells[y.notna()], form, literals)
 
     def describe(each: str) -> Column:
         if each == name:
@@ -92,7 +100,7 @@ def read_features(
     path: str | os.PathLike, schema: Schema, form: Format | None = None
 ) -> np.ndarray:
     """The features of every row of another file. Columns are matched by name, if they had names."""
-    path, form = Path(path), form or Format()
+    path, form = Path(path), checked(form)
     form = form._replace(missing=(*form.missing, *schema.missing))
     needed = [column.name for column in schema.features]
     cells, form = read_cells(path, form, [] if form.header is False else needed)
@@ -121,7 +129,13 @@ def read_features(
         if cells.shape[1] < len(names):
             names.remove(schema.target)
         cells = cells.set_axis(names, axis=1)
-    return _features(Reader(cells, form), schema)
+    return _features(Reader(cells, form, [c.name for c in schema.columns if c.literal]), schema)
+
+
+def _is_total(y: pd.Series) -> bool:
+    return bool(
+        np.isclose(y.iloc[:-1].sum(), y.iloc[-1], rtol=1e-4) and y.abs().idxmax() == y.index[-1]
+    )
 
 
 def _features(reader: Reader, schema: Schema) -> np.ndarray:
@@ -188,7 +202,9 @@ def _targets(reader: Reader, name: str, task: str | None) -> tuple[pd.Series, tu
         raise ValueError(f"the target {name!r} is empty")
     column = Column(name, "number", unit=values.common_unit(cells))
     parsed, note = reader.parse(column)[1], ""
-    if (
+    if name in reader.literal:
+        keys = cells
+    elif (
         parsed.notna().all()
         or task == "regression"
         or (task is None and mostly_values(cells, parsed))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 MISSING = frozenset(["", "na", "n/a", "nan", "null", "?", "-", "--", ".", "#n/a"])
+MISSING |= {"#div/0!", "#value!", "#ref!", "#num!"}
 
 _AFFIXES = re.compile(r"^([-+]?)[$€£¥] ?|(?<=\d) ?[$€£¥%]$")
 _NUMBER = {
@@ -91,13 +92,25 @@ def choose_decimal(name: str, cells: pd.Series, elsewhere: set[str], usual: str)
     )
 
 
-def check_one_scale(name: str, cells: pd.Series) -> None:
-    """5% beside 0.07, or dollars beside euros, cannot be put on one scale."""
+def common_sign(name: str, cells: pd.Series, usual: str | None) -> str:
+    """The currency or percent sign. 5% beside 0.07, or dollars beside euros, have no one scale."""
     signs = set(re.findall("[$€£¥%]", "".join(cells.tolist())))
     if len(signs) > 1 or (signs == {"%"} and not cells.str.contains(r"%|^0$").all()):
         raise ValueError(
             f"column {name!r} has {' and '.join(sorted(signs))} in only some cells; make them alike"
         )
+    sign = "".join(signs)
+    if (
+        usual is not None
+        and len(cells)
+        and sign != usual
+        and ("%" in sign + usual or (sign and usual))
+    ):
+        raise ValueError(
+            f"column {name!r} has cells like {cells.iloc[0]!r}, but the model was fitted to cells "
+            f"with {usual or 'no sign'}; write them in that way"
+        )
+    return sign
 
 
 def hours(cells: pd.Series) -> pd.Series:
@@ -114,6 +127,10 @@ def days(cells: pd.Series, order: str) -> pd.Series:
     # Put the month first and check it, or pandas would swap the two where only that makes a date.
     swap = r"\2/\1/" if order == "day-first" else r"\1/\2/"
     american = numeric.str.replace(r"^(\d\d?)[/.-](\d\d?)[/.-]", swap, regex=True)
+    # Left to pandas, the century of a short year would depend on today's date.
+    american = american.str.replace(
+        r"^(\d+/\d+/)(\d\d)\b", lambda m: f"{m[1]}{19 if m[2] >= '40' else 20}{m[2]}", regex=True
+    )
     american = american[american.str.extract(r"^(\d+)")[0].astype(int) <= 12]
     readable = pd.concat([american, distinct[distinct.str.fullmatch(_PLAIN_DATE)]])
     stamps = pd.to_datetime(readable, format="mixed", errors="coerce", utc=True)
@@ -131,7 +148,13 @@ def choose_order(name: str, cells: pd.Series, usual: str) -> str:
     if len(dates) <= len(cells) / 2 or (parts[0] == parts[1]).all():
         return usual
     if (parts > 12).any(axis=None):
-        return "day-first" if (parts[0] > 12).sum() >= (parts[1] > 12).sum() else "month-first"
+        order = "day-first" if (parts[0] > 12).sum() >= (parts[1] > 12).sum() else "month-first"
+        if usual not in ("", order) and (parts <= 12).all(axis=1).any():
+            raise ValueError(
+                f"column {name!r} has some {order} dates, but the model was fitted to {usual} "
+                f"ones; mend them, or give --dates {order} if all are so"
+            )
+        return order
     if not usual:
         example = dates[parts[0] != parts[1]]
         raise ValueError(
