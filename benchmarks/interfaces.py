@@ -42,7 +42,9 @@ def methods() -> Iterator[list[str]]:
     x, y, options = X[:500], Y[:500], {"rate": 0.1, "updates": 200}
     regressor = jd.estimators.DropoutRegressor(**options).fit(x, y)
     classifier = jd.estimators.DropoutClassifier(**options).fit(x, y > 14)
-    single = MLPRegressor((128, 128), max_iter=5, n_iter_no_change=1, tol=1e9).fit(x, y)
+    single = MLPRegressor(
+        hidden_layer_sizes=(128, 128), max_iter=5, n_iter_no_change=1, tol=1e9
+    ).fit(x, y)
     named = {
         "regressor": (regressor, "predict predict_interval predict_uncertainty"),
         "classifier": (classifier, "predict_proba predict_set predict_uncertainty"),
@@ -79,6 +81,7 @@ def others(folder: Path) -> Iterator[list[str]]:
         with np.load(folder / "plain.npz") as archive:
             return list(map(jnp.asarray, archive.values()))
 
+    jax.clear_caches()
     brief = {"members": MEMBERS, "convergence": False}
     for name, ours, plain in [
         ("init", lambda: jd.init(KEY, net, x), lambda: init(KEY)),

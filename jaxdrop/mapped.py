@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-_WINDOW = 2**24  # bytes
+_WINDOW, _HUGE_PAGE = 2**24, 2**21  # bytes
 
 
 def windows(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -13,7 +13,7 @@ def windows(array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     rows = max(_WINDOW // array[:1].nbytes, 1)
     for start in range(0, len(array), rows):
         yield start, array[start : start + rows]
-        release(array[start : start + rows])
+        _release(array[start : start + rows])
 
 
 def take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
@@ -30,12 +30,21 @@ def take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         out[...] = array[rows]
 
 
-def release(view: np.ndarray) -> None:
+def read(view: np.ndarray) -> np.ndarray:
+    """The view itself or, if it is of a file, a copy."""
+    if _mapping(view) is None:
+        return view
+    copy = np.array(view)
+    _release(view)
+    return copy
+
+
+def _release(view: np.ndarray) -> None:
     """Give the pages under a view of a file back. They are read again if they are needed."""
     if (mapping := _mapping(view)) is not None and hasattr(mmap, "MADV_DONTNEED"):
         origin = np.frombuffer(mapping, np.uint8).ctypes.data
         start, stop = (address - origin for address in np.lib.array_utils.byte_bounds(view))
-        start -= start % mmap.PAGESIZE
+        start -= start % _HUGE_PAGE  # reading also maps the pages around
         mapping.madvise(mmap.MADV_DONTNEED, start, stop - start)
 
 

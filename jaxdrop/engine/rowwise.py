@@ -18,7 +18,8 @@ from jaxdrop.engine.rows import CELLS, between, count_cells, count_rows, pad, ro
 from jaxdrop.engine.streams import Batches, chunks, known_rows, like
 from jaxdrop.engine.xla import describe, is_traced, kernel
 
-_SIZES = (1, *(2 * 4**power for power in range(9)))
+# The large ones are not powers of two, whose strides collide in a CPU's cache.
+_SIZES = (1, 2, 8, 32, 128, 520, 2080, 8320, 33_280, 133_120)
 # In multiply-adds, measured on a CPU: making one value, and one call from the host.
 PER_VALUE, _PER_CALL = 200, 4e7
 
@@ -59,7 +60,7 @@ def chunk_size(rows: int | None, cost: Cost) -> int:
     """The size that covers the rows soonest. Padding that costs less than a call is free.
 
     >>> [chunk_size(rows, Cost(1e8, 784)) for rows in (1, 100, 600, 10**6)]
-    [1, 128, 128, 2048]
+    [1, 128, 128, 2080]
     """
     free = _PER_CALL / cost.work
     fitting = [size for size in _SIZES if size * cost.cells <= CELLS] or [1]

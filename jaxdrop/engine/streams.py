@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxdrop.engine.rows import between, count_rows, with_rows
-from jaxdrop.mapped import release
+from jaxdrop.mapped import read
 
 Check = Callable[[str, Any], Any]  # from a name and a batch to the checked batch
 
@@ -74,14 +74,12 @@ def chunks(data: Any, size: int, axis: int = 0) -> Iterator[Any]:
         arrays, structure = jax.tree.flatten(batch)
         arrays, start = list(map(np.asarray, arrays)), 0
         while count := min(room, count_rows(arrays, axis) - start):
-            parts = [between(array, start, start + count, axis) for array in arrays]
+            parts = [read(between(array, start, start + count, axis)) for array in arrays]
             held.append(jax.tree.unflatten(structure, parts))
             start, room = start + count, room - count
             if not room:
                 yield _joined(held, axis)
                 held, room = [], size
-            for part in parts:
-                release(part)
     if held:
         yield _joined(held, axis)
 

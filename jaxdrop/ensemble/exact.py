@@ -55,7 +55,7 @@ def exact_ensemble(
             f"2^{MAX_UNITS}; use sample_ensemble"
         )
     # Many masks fill the processor by themselves, so small chunks waste less on padding.
-    spent = cost(model, x, 2**units, copies=2 ** min(units, 14))
+    spent = cost(model, x, 2**units, copies=2 ** min(units, 16))
     return _exact(x, as_targets(model, x, y), model, units, cost=spent, mesh=as_mesh(mesh))
 
 

@@ -21,7 +21,7 @@ from jaxdrop.nets.net import Net, Params
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
 
-MAX_CHUNK = 2048  # rows: enough to pay for making a member's masks and weights
+MAX_CHUNK = 2080  # rows: enough to pay for making a member's masks and weights
 
 
 class Plan(NamedTuple):

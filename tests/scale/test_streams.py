@@ -131,7 +131,7 @@ def predict(x, **options):
         (lambda: predict([X[:3], X[:3, :4]]), r"batch 1 of x has rows of shape \[4\]"),
         (lambda: predict([X[:3], X[:3] * np.nan]), r"batch 1 of x\[0, 0\] is nan"),
         (lambda: predict([X[:3], X[:3]], y=Y[:5]), "as many rows"),
-        (lambda: predict([X[:2048]], y=Y[:2049]), "as many rows"),
+        (lambda: predict([X[:2080]], y=Y[:2081]), "as many rows"),
         (lambda: predict(np.pad([[1e39] * 5], ((900_000, 0), (0, 0)))), r"x\[900000, 0\] is inf"),
         (lambda: jd.sample_ensemble(KEY, np.add, None, [X[:3], X[:3]]), "rows or batches"),
         (lambda: predict(iter([[X[:3], Y[:3]]])), "batch 0 of x must be one array of features"),
