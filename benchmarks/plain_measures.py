@@ -113,7 +113,7 @@ CASES: list[tuple[Callable, Callable, str]] = [
         lambda m, v, t: jnp.mean((t - m) ** 2 / v),
         "mean variance targets",
     ),
-    (calibration.conformal_threshold, lambda s, a: jnp.quantile(s, 1 - a), "variance level"),
+    (calibration.conformal_threshold, lambda s: jnp.quantile(s, 0.9), "variance"),
     (
         calibration.conformal_intervals,
         lambda m, v, q: (m - q * v**0.5, m + q * v**0.5),

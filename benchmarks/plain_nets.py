@@ -111,7 +111,7 @@ def table(name: str) -> None:
     for rows in counts:
         for function, *calls in cases(net, jax.random.normal(KEY, (rows, *shape))):
             lines.setdefault(function, [function]).append(against_plain(*calls))
-    print_table([name, *(f"{rows:,} rows" for rows in counts)], lines.values())
+    print_table([name, *(f"{rows:,} row{'s' * (rows > 1)}" for rows in counts)], lines.values())
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from jaxdrop.ensemble.moments import moment_ensemble, output_moments
 from jaxdrop.ensemble.result import Ensemble, Estimate
 from jaxdrop.ensemble.sampled import sample_ensemble, sample_members
 from jaxdrop.keys import stratified_keys
-from jaxdrop.nets.forward import activations, apply, sample_masks
+from jaxdrop.nets.evaluate import activations, apply, sample_masks
 from jaxdrop.nets.heads import Gaussian, Softmax
 from jaxdrop.nets.images import Conv, Flatten, MaxPool, MeanPool
 from jaxdrop.nets.layers import Activation, Dense, Layer, Moments

@@ -7,71 +7,17 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxdrop.engine import devices
-from jaxdrop.engine.rows import CELLS, between, count_cells, count_rows, pad, room_for
-from jaxdrop.engine.streams import Batches, chunks, known_rows, like
-from jaxdrop.engine.xla import describe, is_traced, kernel
-
-# The large ones are not powers of two, whose strides collide in a CPU's cache.
-_SIZES = (1, 2, 8, 32, 128, 520, 2080, 8320, 33_280, 133_120)
-# In multiply-adds, measured on a CPU: making one value, and one call from the host.
-PER_VALUE, _PER_CALL = 200, 4e7
-
-
-class Cost(NamedTuple):
-    """Of one row, roughly: multiply-adds, and the values that a chunk must hold."""
-
-    work: float
-    cells: int
-
-
-class Footprint(NamedTuple):
-    """Of one row in a model: its output's shape, its largest array, and its multiply-adds."""
-
-    shape: tuple[int, ...]
-    width: int
-    work: float
-
-
-def footprint(function: Callable, x: Any, *shared: Any) -> Footprint:
-    """That of `function(x, *shared)`, which returns one array."""
-    many = 2**16  # with this many rows, the arrays that do not grow with them are negligible
-    try:
-        outputs, largest = describe(function, like(x, many), *shared)
-    except (ValueError, TypeError):
-        try:  # again, so that the message has the shape that was given
-            describe(function, x.first if isinstance(x, Batches) else x, *shared)
-        except (ValueError, TypeError) as error:
-            if isinstance(x, Batches):
-                error.add_note("x was read as batches of rows. For a list of rows, use np.stack.")
-            raise error from None
-        raise
-    width = math.ceil(max(largest, outputs.size) / many)
-    return Footprint(outputs.shape[1:], width, count_cells(shared) + PER_VALUE * width)
-
-
-def chunk_size(rows: int | None, cost: Cost) -> int:
-    """The size that covers the rows soonest. Padding that costs less than a call is free.
-
-    >>> [chunk_size(rows, Cost(1e8, 784)) for rows in (1, 100, 600, 10**6)]
-    [1, 128, 128, 2080]
-    """
-    free = _PER_CALL / cost.work
-    fitting = [size for size in _SIZES if size * cost.cells <= CELLS] or [1]
-    if rows is None:
-        return fitting[-1]
-    least = max(size for size in fitting if size <= max(free, 1))
-    return min(
-        (size for size in fitting if size >= least),
-        # Larger chunks share more work, such as the gathering of weights.
-        key=lambda size: math.ceil(rows / size) * (size + free) * size**-0.12,
-    )
+from jaxdrop.engine.costs import PER_VALUE, Cost, chunk_size
+from jaxdrop.engine.rows import between, count_cells, count_rows, pad, room_for
+from jaxdrop.engine.streams import Batches, chunks, known_rows
+from jaxdrop.engine.xla import is_traced, kernel
 
 
 def rowwise(*axes: int, out_axes: Any = 0, ndim: int = 1) -> Callable[[Callable], Callable]:
@@ -143,9 +89,8 @@ def in_chunks(
                 for part, axis in zip(parts, places, strict=True)
             ]
         for whole, part, axis in zip(wholes, parts, places, strict=True):
-            between(whole, start, start + count, axis)[...] = between(
-                np.asarray(part), 0, count, axis
-            )
+            real = between(np.asarray(part), 0, count, axis)
+            between(whole, start, start + count, axis)[...] = real
         start += count
     return jax.tree.unflatten(structure, wholes)
 

@@ -9,8 +9,8 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
+from jaxdrop.engine.costs import PER_VALUE, Cost, Footprint, footprint
 from jaxdrop.engine.rows import CELLS, count_cells, even_chunk
-from jaxdrop.engine.rowwise import PER_VALUE, Cost, Footprint, footprint
 from jaxdrop.engine.streams import as_stream, is_batched, known_rows, like
 from jaxdrop.engine.xla import materialize
 from jaxdrop.ensemble import kept

@@ -12,9 +12,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
+from jaxdrop.engine.costs import Cost
 from jaxdrop.engine.devices import as_mesh
 from jaxdrop.engine.rows import CELLS, even_chunk, map_rows
-from jaxdrop.engine.rowwise import Cost, rowwise
+from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.engine.xla import materialize
 from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
 from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant

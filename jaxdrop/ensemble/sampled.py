@@ -12,9 +12,10 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import check_count, check_key, check_positive
+from jaxdrop.engine.costs import chunk_size
 from jaxdrop.engine.devices import as_mesh
 from jaxdrop.engine.rows import count_rows, map_rows
-from jaxdrop.engine.rowwise import chunk_size, in_chunks, rowwise
+from jaxdrop.engine.rowwise import in_chunks, rowwise
 from jaxdrop.engine.streams import known_rows
 from jaxdrop.ensemble.blocks import BLOCKS, Sampler, Sampling, block_sizes, member_keys
 from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost

@@ -54,14 +54,8 @@ class Streamed:
         self.slots = self.size if pads else None
 
     def score(self, params: Params) -> Any:
-        scored = (
-            (
-                len(pair[0]),
-                loop.score(self.job, params, _as_part(pair, self.slots, self.job.recipe)),
-            )
-            for pair in chunks(self.validation, self.size)
-        )
-        counts, scores = zip(*((n, np.asarray(s)) for n, s in one_ahead(scored)), strict=True)
+        scored = ((loop.score(self.job, params, p), n) for p, n in self._in_order(self.validation))
+        scores, counts = zip(*map(jax.device_get, one_ahead(scored)), strict=True)
         return np.average(scores, axis=0, weights=counts)
 
     def advance(self, run: Run, epochs: int) -> tuple[Run, np.ndarray]:
@@ -81,11 +75,14 @@ class Streamed:
         run, record = loop.finish_epoch(self.job, run, state, loss, firsts[0], scores)
         return run, np.asarray(record)[None]
 
+    def _in_order(self, data: Any) -> Iterator[tuple[Part, int]]:
+        for pair in chunks(data, self.size):
+            yield _as_part(pair, self.slots, self.job.recipe), len(pair[0])
+
     def _parts(self, epoch: Array) -> Iterator[tuple[Part, int]]:
         rows, recipe = known_rows(self.data), self.job.recipe
         if rows is None or rows <= recipe.batch_size:
-            for pair in chunks(self.data, self.size):
-                yield _as_part(pair, self.slots, recipe), len(pair[0])
+            yield from self._in_order(self.data)
             return
         order = shuffled_on_host(self.job.key, epoch, rows)
         for start in range(0, rows, self.size):

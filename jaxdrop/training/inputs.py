@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.checks import as_batch, as_rows, check_positive
+from jaxdrop.engine.costs import footprint
 from jaxdrop.engine.rows import count_rows
-from jaxdrop.engine.rowwise import footprint
 from jaxdrop.engine.streams import Batches, as_stream, known_rows, like
 from jaxdrop.engine.xla import describe, kernel
 from jaxdrop.nets.forward import mean_outputs

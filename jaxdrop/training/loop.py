@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxdrop.engine.costs import footprint
 from jaxdrop.engine.devices import constrain
 from jaxdrop.engine.rows import CELLS, even_chunk, map_rows
-from jaxdrop.engine.rowwise import footprint
 from jaxdrop.engine.xla import kernel
 from jaxdrop.nets.forward import mean_outputs
 from jaxdrop.nets.net import Params

@@ -1,33 +1,28 @@
-"""`train`: the loop, with a progress bar, checkpoints and an error on divergence."""
+"""`train`, which checks its arguments and sets a run going."""
 
 import os
-import sys
-import time
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.sharding import Mesh
 from jaxtyping import PRNGKeyArray
-from tqdm import tqdm
 
 from jaxdrop.checks import check_count, check_key
-from jaxdrop.engine.devices import as_mesh, fetch, place, takes_mesh
+from jaxdrop.engine.devices import as_mesh, place, takes_mesh
 from jaxdrop.engine.rows import count_rows, round_up
 from jaxdrop.engine.streams import known_rows
 from jaxdrop.engine.xla import is_traced
 from jaxdrop.nets.net import Net, Params, check_net
 from jaxdrop.training import inputs
 from jaxdrop.training.checkpoint import Checkpoint
-from jaxdrop.training.feeds import MOST_EPOCHS, Resident, Streamed, feed
-from jaxdrop.training.loop import History, Job, Run, start
+from jaxdrop.training.feeds import feed
+from jaxdrop.training.loop import History, Job, start
 from jaxdrop.training.optimizers import Optimizer
 from jaxdrop.training.step import Loss, Recipe, TrainState, is_users
+from jaxdrop.training.watch import watch
 
 _BATCH_SIZE = 100
-_SECONDS = 0.2  # between two updates of the progress bar
 
 
 class DivergenceError(FloatingPointError):
@@ -140,7 +135,7 @@ def train(
     if is_traced():
         run, records = source.advance(run, epochs)
     else:
-        run, records = _watch(source, run, epochs, saver, progress)
+        run, records = watch(source, run, epochs, saver, progress)
     scores = (None, None) if validation is None else records.T[1:]
     history = History(records[:, 0], scores[0], scores[1], run.diverged)
     if not is_traced() and run.diverged:
@@ -158,37 +153,3 @@ def _batch_size(asked: int | None, data: Any) -> int:
     if asked is None:
         asked = count_rows(data.first) if rows is None else _BATCH_SIZE
     return min(check_count("batch_size", asked), round_up(rows or asked))
-
-
-def _watch(
-    source: Resident | Streamed, run: Run, epochs: int, saver: Checkpoint | None, progress: Any
-) -> tuple[Run, np.ndarray]:
-    """Advance a few epochs at a time, and between them report and save."""
-    mesh, records, count = source.job.recipe.mesh, np.empty((0, 3), np.float32), 1
-    saved = None if saver is None else saver.resume(epochs)
-    place(np.int32(len(saved[1]) if saved else 0), mesh)  # fails unless all see the same file
-    if saved is not None:
-        run, records = place(saved[0], mesh), saved[1]
-    # Processes that share a mesh must all make the same calls, whatever their clocks say.
-    alone = mesh is None or not mesh.is_multi_process
-    leads = alone or jax.process_index() == mesh.devices.flat[0].process_index  # type: ignore[union-attr]
-    if progress is None:
-        progress = leads and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    with tqdm(
-        initial=len(records), total=epochs, unit="epoch", leave=False, disable=not progress
-    ) as bar:
-        while len(records) < epochs and run.active:
-            began, before = time.perf_counter(), int(run.state.epoch)
-            run, new = source.advance(run, min(count, epochs - len(records)))
-            done = int(run.state.epoch) - before + int(run.diverged)
-            records = np.concatenate([records, np.asarray(new)[:done]])
-            if alone:
-                count = int(
-                    np.clip(done * _SECONDS / (time.perf_counter() - began), 1, MOST_EPOCHS)
-                )
-            if saver is not None and leads and not run.diverged:
-                saver.save(run, records, last=len(records) == epochs or not run.active)
-            shown = zip(("loss", "validation"), records[-1], strict=False)
-            bar.set_postfix({k: v for k, v in shown if not np.isnan(v)}, refresh=False)
-            bar.update(done)
-    return fetch(run, mesh), records

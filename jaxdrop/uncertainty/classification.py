@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxdrop.checks import check_count
-from jaxdrop.engine.rowwise import PER_VALUE, Cost, rowwise
+from jaxdrop.engine.costs import PER_VALUE, Cost
+from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.uncertainty.arrays import as_result, average, flat, sort
 from jaxdrop.uncertainty.inputs import as_labelled, as_like
 from jaxdrop.uncertainty.ranking import risk_coverage

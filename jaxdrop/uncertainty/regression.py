@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxdrop.checks import is_concrete, require
-from jaxdrop.engine.rowwise import PER_VALUE, Cost, rowwise
+from jaxdrop.engine.costs import PER_VALUE, Cost
+from jaxdrop.engine.rowwise import rowwise
 from jaxdrop.gaussians import log_density
 from jaxdrop.uncertainty.arrays import average, flat
 from jaxdrop.uncertainty.inputs import as_floats, as_fraction, as_gaussian, as_like, as_regression
