@@ -15,13 +15,20 @@ MOST_BYTES = 500_000
 
 def run(path: Path, save: bool) -> None:
     notebook, began = nbformat.read(path, as_version=4), time.perf_counter()
-    nbclient.execute(notebook, cwd=path.parent, record_timing=False)
-    notebook.metadata.pop("widgets", None)
-    for cell in notebook.cells:
-        for output in cell.get("outputs", ()):
-            # A slider needs a running kernel, so readers of the file see a note in its place.
-            if "application/vnd.jupyter.widget-view+json" in output.get("data", ()):
-                output.data = {"text/plain": "(A slider appears here when the notebook runs.)"}
+    client = nbclient.NotebookClient(
+        notebook,
+        timeout=180,
+        record_timing=False,
+        store_widget_state=False,
+        resources={"metadata": {"path": path.parent}},
+    )
+    client.comm_open_handlers.clear()  # answering a widget's messages can stall the kernel
+    for cell in client.execute().cells:
+        shown = [output.get("data", {}) for output in cell.get("outputs", ())]
+        # A slider needs a running kernel, so readers of the file see a note in its place.
+        if any("application/vnd.jupyter.widget-view+json" in data for data in shown):
+            note = "(A slider appears here when the notebook runs.)"
+            cell.outputs = [nbformat.v4.new_output("stream", name="stdout", text=note)]
     text = nbformat.writes(notebook) + "\n"
     print(f"{path.name}: {time.perf_counter() - began:.0f} s, {len(text) // 1000} kB")
     if len(text) > MOST_BYTES:
