@@ -60,16 +60,19 @@ def kernel(function: Callable) -> Callable:
 def describe(function: Callable, *arguments: Any) -> tuple[Any, int]:
     """The shapes that a call returns and the size of its largest array, without running it."""
     rest, arrays = partition(arguments)
-    types = tuple(
-        (array.shape, array.dtype, getattr(array, "weak_type", False)) for array in arrays
-    )
+    types = tuple(map(_type, arrays))
     return _describe(function, rest, types, jax.dtypes.canonicalize_dtype(float))
+
+
+def _type(array: Any) -> jax.ShapeDtypeStruct:
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(array.shape, dtype, weak_type=getattr(array, "weak_type", False))
 
 
 @functools.lru_cache(maxsize=256)
 def _describe(function: Callable, rest: Any, types: Any, _default_float: Any) -> tuple[Any, int]:
     trace = jax.make_jaxpr(lambda arrays: function(*combine(rest, arrays)), return_shape=True)
-    traced, shapes = trace([jax.ShapeDtypeStruct(*each[:2], weak_type=each[2]) for each in types])
+    traced, shapes = trace(list(types))
     return shapes, _largest(traced.jaxpr)
 
 
