@@ -8,8 +8,9 @@ from jaxdrop.engine.rows import CELLS, count_cells
 from jaxdrop.engine.streams import Batches, like
 from jaxdrop.engine.xla import describe
 
+FULL_CHUNK = 2080  # rows: enough to pay for making a member's masks and weights
 # The large ones are not powers of two, whose strides collide in a CPU's cache.
-_SIZES = (1, 2, 8, 32, 128, 520, 2080, 8320, 33_280, 133_120)
+_SIZES = (1, 2, 8, 32, 128, 520, FULL_CHUNK, 8320, 33_280, 133_120)
 # In multiply-adds, measured on a CPU: making one value, and one call from the host.
 PER_VALUE, _PER_CALL = 200, 4e7
 
@@ -60,5 +61,5 @@ def chunk_size(rows: int | None, cost: Cost) -> int:
     return min(
         (size for size in fitting if size >= least),
         # Up to a point, larger chunks share more work, such as the gathering of weights.
-        key=lambda size: math.ceil(rows / size) * (size + free) * min(size, 2080) ** -0.12,
+        key=lambda size: math.ceil(rows / size) * (size + free) * min(size, FULL_CHUNK) ** -0.12,
     )

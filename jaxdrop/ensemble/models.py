@@ -9,7 +9,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdrop.checks import as_batch, as_rows
-from jaxdrop.engine.costs import PER_VALUE, Cost, Footprint, footprint
+from jaxdrop.engine.costs import FULL_CHUNK, PER_VALUE, Cost, Footprint, footprint
 from jaxdrop.engine.rows import CELLS, count_cells, even_chunk
 from jaxdrop.engine.streams import as_stream, is_batched, known_rows, like
 from jaxdrop.engine.xla import materialize
@@ -20,8 +20,6 @@ from jaxdrop.nets.heads import Gaussian, Head, Softmax, check_head
 from jaxdrop.nets.net import Net, Params
 
 Evaluate = Callable[[PRNGKeyArray], Float[Array, "width members rows ..."]]
-
-MAX_CHUNK = 2080  # rows: enough to pay for making a member's masks and weights
 
 
 class Plan(NamedTuple):
@@ -156,7 +154,7 @@ def cost(model: Model, x: Any, members: float, copies: int = 4) -> Cost:
     """Of evaluating so many members, and of holding so many `copies` of the outputs."""
     shape, _, work = model.footprint(x)
     outputs = math.prod(shape)
-    cells = max(count_cells(like(x)), copies * outputs, CELLS // MAX_CHUNK)
+    cells = max(count_cells(like(x)), copies * outputs, CELLS // FULL_CHUNK)
     return Cost(members * (work + 5 * PER_VALUE * outputs), cells)
 
 
@@ -180,7 +178,7 @@ def _as_row_tree(name: str, x: Any) -> Any:
 
 
 def _chunk(rows: int, width: int, outputs: int) -> int:
-    return even_chunk(rows, min(MAX_CHUNK, CELLS // width, CELLS // (16 * outputs)))
+    return even_chunk(rows, min(FULL_CHUNK, CELLS // width, CELLS // (16 * outputs)))
 
 
 def _works_alone(rows: int, cells: int) -> bool:
