@@ -66,6 +66,10 @@ def check_labels(name: str, labels: Any, classes: int) -> None:
 
 def as_array(name: str, values: Any) -> Any:
     """Return `values` as a non-empty array of real numbers, without moving it to a device."""
+    if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
+        raise ValueError(
+            f"{name} is a masked array, whose hidden values would be used; fill or remove them"
+        )
     if not isinstance(values, jax.Array):
         try:
             values = np.asarray(values)
