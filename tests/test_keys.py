@@ -1,3 +1,5 @@
+import zlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,3 +83,56 @@ def test_fast_keys_draw_uniform_independent_words():
 def test_no_keys_is_an_error():
     with pytest.raises(ValueError, match=r"n must .* got 0"):
         jd.stratified_keys(KEY, 0)
+
+
+def lineage(key):
+    """A key, a key split from it, and a key folded from another."""
+    left, right = jax.random.split(key)
+    return jnp.stack([key, left, jax.random.fold_in(right, 3)])
+
+
+@pytest.mark.parametrize(("n", "checksum"), [(7, 393963984), (70_001, 859945602)])
+def test_stratified_draws_never_change(n, checksum):
+    """Saved estimators predict with these numbers."""
+    draw = jax.vmap(lambda key: jax.random.bits(key, (20,), jnp.uint32))
+    words = jax.jit(jax.vmap(lambda key: draw(lineage(key))))(
+        jd.stratified_keys(jax.random.key(0), n)
+    )
+    assert zlib.crc32(np.asarray(words, "<u4").tobytes()) == checksum
+
+
+def test_every_word_of_a_keys_data_looks_random_and_differs_between_members():
+    data = jax.random.key_data(jax.vmap(lineage)(jd.stratified_keys(KEY, 4096)))
+    words = np.asarray(data).reshape(4096, -1)
+    for column in words.T:
+        assert len(set(column)) == len(column)
+        assert stats.kstest(column / 2**32, "uniform").pvalue > 1e-4
+    bits = np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=1)
+    assert np.abs(np.corrcoef(bits.T) - np.eye(bits.shape[1])).max() < 5.5 / np.sqrt(len(bits))
+
+
+def test_neighbouring_seeds_share_no_words():
+    keys = [jd.stratified_keys(jax.random.key(seed), 16) for seed in range(8)]
+    assert len(np.unique(jax.random.key_data(jnp.stack(keys)))) == 8 * 16 * 4
+
+
+def test_a_model_that_seeds_itself_from_raw_words_gets_distinct_members():
+    def model(key, params, row):
+        words = jax.random.key_data(key)
+        seeds = [*map(jax.random.key, words), jax.random.wrap_key_data(words[:2])]
+        return row + jax.vmap(jax.random.uniform)(jnp.stack(seeds))
+
+    members = jd.sample_members(KEY, model, None, np.zeros((1, 1), np.float32), members=128)
+    for draws in np.asarray(members).reshape(128, 5).T:
+        assert len(set(draws)) == 128
+        assert stats.kstest(draws, "uniform").pvalue > 1e-3
+
+
+def test_a_model_that_counts_up_in_its_keys_data_still_draws_fairly():
+    keys = jd.stratified_keys(KEY, 32)
+    data = jax.random.key_data(keys) + np.eye(4, dtype=np.uint32)[:, None]
+    changed = jax.random.wrap_key_data(data, impl=jax.random.key_impl(keys)).ravel()
+    draws = np.asarray(jax.vmap(lambda key: jax.random.uniform(key, (2000,)))(changed))
+    assert min(stats.kstest(row, "uniform").pvalue for row in draws) > 1e-5
+    for members in draws.reshape(4, 32, -1):
+        assert np.abs(np.corrcoef(members) - np.eye(32)).max() < 0.12

@@ -1,0 +1,118 @@
+"""A generator whose keys, in blocks, draw Latin hypercubes.
+
+A key stands for four words: the two of its block's plain key, the member's index in the block, and
+the block's size. Splitting and folding change only the plain key. So all members of a block follow
+a model's splitting in step, and reach each draw with the same plain key.
+
+Some models seed themselves from a few words of a key's data. So the data holds the four words
+scrambled: each of its words looks random, and differs between all members of a block.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.random import define_prng_impl
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt, UInt32
+
+from jaxdrop.engine.xla import materialize
+from jaxdrop.keys.shuffle import shuffle
+from jaxdrop.keys.words import (
+    GOLDEN,
+    hash_words,
+    high_product,
+    random_words,
+    threefry_key,
+    to_width,
+    unhash_words,
+)
+
+FourWords = UInt32[Array, "... 4"]
+
+# The strata of a larger block would be too few words wide to be equally likely.
+_LARGEST_BLOCK = 2**26
+
+# Scrambling adds a weighted sum of the words to each word, and then hashes it. These two vectors
+# are orthogonal modulo 2^32, so that leaves the sum as it was, and it can be subtracted again.
+# Each word gets an odd multiple of the index, so no two members of a block share a word.
+_WEIGHTS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0xF416C4A6], np.uint32)
+_DIRECTION = np.array([0x9E3779B1, 0x165667B1, 0x6A09E666, 1], np.uint32)
+
+
+def stratify(base: PRNGKeyArray, index: ArrayLike, size: ArrayLike) -> PRNGKeyArray:
+    """Make the keys of members of stratified blocks. The arguments broadcast.
+
+    Args:
+        base: A plain key for each block.
+        index: Each member's place in its block, from 0.
+        size: The number of members in each block.
+
+    Returns:
+        A stratified key for each member.
+    """
+    place = jnp.stack(jnp.broadcast_arrays(index, size), axis=-1).astype(jnp.uint32)
+    return jax.random.wrap_key_data(_pack(base, place), impl=STRATIFIED)
+
+
+@jax.jit
+def scramble(words: FourWords) -> FourWords:
+    """Turn the four words that a key stands for into its data."""
+    return hash_words(words + _shear(words))
+
+
+@jax.jit
+def unscramble(data: FourWords) -> FourWords:
+    """Undo `scramble`."""
+    sheared = unhash_words(data)
+    return sheared - _shear(sheared)
+
+
+def _shear(words: FourWords) -> FourWords:
+    return _DIRECTION * (_WEIGHTS * words).sum(-1, jnp.uint32, keepdims=True)
+
+
+def _pack(base: PRNGKeyArray, place: UInt32[Array, "... 2"]) -> FourWords:
+    """Return the data of the keys with these plain keys, and these indices and sizes."""
+    return scramble(jnp.concatenate(jnp.broadcast_arrays(jax.random.key_data(base), place), -1))
+
+
+def _split(data: UInt32[Array, "4"], shape: tuple[int, ...]) -> FourWords:
+    words = unscramble(data)
+    return _pack(jax.random.split(threefry_key(words[:2]), shape), words[2:])
+
+
+def _fold_in(data: UInt32[Array, "4"], tag: ArrayLike) -> FourWords:
+    words = unscramble(data)
+    return _pack(jax.random.fold_in(threefry_key(words[:2]), tag), words[2:])
+
+
+def _random_bits(
+    data: UInt32[Array, "4"], width: int, shape: tuple[int, ...]
+) -> UInt[Array, "..."]:
+    """Draw each number at a random point of the stratum that a shuffle gives to this member."""
+    words = unscramble(data)
+    # Data that a model has changed belongs to no block, so it draws as a block of one member.
+    in_block = (words[2] < words[3]) & (words[3] <= _LARGEST_BLOCK)
+    place = jnp.where(in_block, words[2:], np.array([0, 1], np.uint32))
+    (seed, pivot), (index, size) = materialize(
+        (random_words(threefry_key(words[:2]), 2, shape), place)
+    )
+    stratum = shuffle(index, size, seed, pivot)
+    jitter = hash_words(hash_words(seed) ^ (index * GOLDEN))
+
+    # A stratum is 2^32 / size words wide, which is `whole` + `fraction` / 2^32.
+    whole, remainder = jnp.divmod(np.uint32(2**32 - 1), size)
+    fraction = remainder * whole
+    start, end = (edge * whole + high_product(edge, fraction) for edge in (stratum, stratum + 1))
+    word = materialize(start + high_product(jitter, end - start))
+    return to_width(word, hash_words(jitter + pivot), width)
+
+
+STRATIFIED = define_prng_impl(
+    key_shape=(4,),
+    seed=lambda seed: _pack(jax.random.key(seed, impl="threefry2x32"), jnp.uint32([0, 1])),
+    split=_split,
+    fold_in=_fold_in,
+    random_bits=_random_bits,
+    name="stratified",
+    tag="stratified",
+)
