@@ -16,6 +16,7 @@ import pytest
 from oracle import KEY, assert_trees_close
 
 import jaxdrop as jd
+from jaxdrop.storage import replacing
 
 IRIS = jd.data.load("iris")
 NET = jd.mlp((8,), 3)
@@ -113,6 +114,27 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     assert [jd.load(path) for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError("the encoder failed")])
+def test_a_write_that_is_cut_off_leaves_only_the_old_file(tmp_path, failure):
+    (tmp_path / "file").write_text("old")
+    with (
+        pytest.raises((KeyboardInterrupt, OSError)) as caught,
+        replacing(tmp_path / "file") as file,
+    ):
+        file.write(b"half")
+        raise failure
+    assert "None" not in getattr(caught.value, "strerror", "")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_with_the_longest_name_keeps_its_permissions_and_links(tmp_path):
+    path, link = tmp_path / ("m" * 255), tmp_path / "link"
+    path.touch(0o600)
+    link.symlink_to(path)
+    jd.save(link, "new")
+    assert (jd.load(path), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
 def test_code_is_not_saved(tmp_path):
     with pytest.raises(ValueError, match="code is never saved"):
         jd.save(tmp_path / "file", jd.mlp(3, 2, activation=lambda x: x))
@@ -124,6 +146,7 @@ def test_code_is_not_saved(tmp_path):
         ({"version": 2}, "format version 2.*upgrade"),
         ({"format": "other"}, "not a jaxdrop file"),
         ({"value": {"class": "pathlib.Path", "fields": {}}}, "pathlib.Path, which must be defined"),
+        ({"value": {"class": "pathlib.Path", "module": "pathlib", "fields": {}}}, "be defined"),
         ({"value": {"function": "print"}}, "not a jaxdrop file"),
     ],
 )
