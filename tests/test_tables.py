@@ -1,3 +1,5 @@
+import tempfile
+
 import duckdb
 import numpy as np
 import pytest
@@ -246,3 +248,33 @@ def test_python_options_are_checked(write):
         read_table(write(text()), "Kind", task="regresion")
     with pytest.raises(ValueError, match="dates must be"):
         read_table(write(text()), "Kind", Format(dates="dayfirst"))
+
+
+@pytest.mark.parametrize("name", ["job=17", "job[1]"])
+def test_the_temporary_folders_name_changes_nothing(name, write, tmp_path, monkeypatch):
+    paths = write(text()), tmp_path / "t.parquet"
+    with duckdb.connect() as database:
+        database.sql("select range % 4 as a, range % 2 as Kind from range(20)").to_parquet(
+            str(paths[1])
+        )
+    expected = [read_table(path, "Kind").schema for path in paths]
+    (tmp_path / name).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / name))
+    assert repr([read_table(path, "Kind").schema for path in paths]) == repr(expected)
+    assert not list((tmp_path / name).iterdir())
+
+
+def test_duckdb_gets_no_extensions(write, monkeypatch):
+    connect, settings = duckdb.connect, set()
+
+    def watched(*arguments, **options):
+        database = connect(*arguments, **options)
+        for name in ("autoinstall_known_extensions", "autoload_known_extensions"):
+            settings.update(database.sql(f"select current_setting('{name}')").fetchall()[0])
+        return database
+
+    monkeypatch.setattr(duckdb, "connect", watched)
+    read_table(write(text()), "Kind")
+    with pytest.raises(ValueError, match="damaged Parquet"):
+        read_table(write(b"PAR1\0"), "Kind")
+    assert settings == {False}

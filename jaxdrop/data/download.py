@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pooch
 
+from jaxdrop.files import temporary_folder
+
 
 def cache_folder() -> Path:
     """The folder that `JAXDROP_DATA` names, or else the user's cache."""
@@ -16,7 +18,8 @@ def fetch(name: str, url: str, checksum: str) -> Path:
     path = cache_folder() / name
     if not path.exists():
         try:
-            pooch.retrieve(url, checksum, path.name, path.parent)
+            with temporary_folder(path.parent) as folder:
+                Path(pooch.retrieve(url, checksum, path.name, folder)).replace(path)
         except (OSError, ValueError) as error:
             cause = "its checksum is wrong" if type(error) is ValueError else type(error).__name__
             raise OSError(

@@ -1,10 +1,10 @@
 """From a file to a grid of text. DuckDB finds the dialect; we find the header."""
 
 import csv
+import glob
 import io
 import logging
 import re
-import tempfile
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import duckdb
 import pandas as pd
+
+from jaxdrop.files import temporary_folder
 
 _TITLE_LINES = 50  # the header must come within so many
 _SEPARATORS = "\t;,|"
@@ -195,14 +197,26 @@ def _uneven_row(text: str) -> str | None:
     return f"it starts with {len(rows[0])} cells a row, but {odd[:3]}... has {len(odd)}"
 
 
+def _connect() -> duckdb.DuckDBPyConnection:
+    """Open a database that neither downloads extensions nor loads those that it finds."""
+    return duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+
+
+def _pattern(path: Path) -> str:
+    """Return a pattern that matches only this file, as DuckDB takes every path for a pattern."""
+    return glob.escape(str(path))
+
+
 def _by_separator(text: str, separator: str | None) -> pd.DataFrame:
     # Where commas and another mark both fit every row, the commas are decimal ones.
     top = "\n".join(text.split("\n", 200)[:200])
     for mark in "\t;" if separator is None else "":
         if len(widths := {len(row) for row in _rows(top, mark)}) == 1 and widths != {1}:
             return _by_separator(text, mark)
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        copy = Path(folder) / "table.csv"
+    with temporary_folder() as folder, _connect() as database:
+        copy = folder / "table.csv"
         copy.write_text(text, "utf-8", newline="\n")
         # Left alone, the sniffer may skip rows that it takes for notes or comments.
         fixed = {
@@ -211,9 +225,10 @@ def _by_separator(text: str, separator: str | None) -> pd.DataFrame:
             "skiprows": 0,
             "comment": "",
             "quotechar": '"',
+            "hive_partitioning": False,  # A folder named like job=17 would become a column.
         }
         chosen = {} if separator is None else {"sep": separator}
-        cells = database.read_csv(str(copy), **fixed, **chosen).df()  # type: ignore[arg-type]
+        cells = database.read_csv(_pattern(copy), **fixed, **chosen).df()  # type: ignore[arg-type]
     cells = cells.set_axis(range(cells.shape[1]), axis=1).fillna("").astype(str)
     found = re.search(f"[{_SEPARATORS}]", cells.iat[0, 0])
     if cells.shape[1] == 1 and separator is None and found:
@@ -240,11 +255,12 @@ def _by_spaces(text: str) -> pd.DataFrame:
 
 
 def _read_parquet(content: bytes, path: Path) -> pd.DataFrame:
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        copy = Path(folder) / "table.parquet"  # DuckDB would take * or [ in a name as a pattern
+    with temporary_folder() as folder, _connect() as database:
+        copy = folder / "table.parquet"
         copy.write_bytes(content)
         try:
-            body = database.read_parquet(str(copy)).project("COLUMNS(*)::VARCHAR").df()
+            table = database.read_parquet(_pattern(copy), hive_partitioning=False)
+            body = table.project("COLUMNS(*)::VARCHAR").df()
         except duckdb.Error as error:
             raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
     return _tidy(pd.DataFrame([body.columns.tolist(), *body.fillna("NA").to_numpy()], dtype=str))
