@@ -1,49 +1,42 @@
-"""The `jaxdrop` command."""
+"""The `jaxdrop` command. This module imports nothing slow, so that Ctrl-C works from the start."""
 
-import argparse
 import os
-import sys
-from collections.abc import Sequence
+import signal
+from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import NoReturn
 
-import jax
-import platformdirs
-
-from jaxdrop.commands import compare, fit, predict
-
-COMMANDS = {"compare": compare, "fit": fit, "predict": predict}
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\n")  # one line, without the usage
+from jaxdrop import files
 
 
 def command() -> None:
-    """`main` in a process of its own, which can keep its compiled code for the next time."""
-    folder = platformdirs.user_cache_path("jaxdrop") / "compiled"
-    settings = {
-        "jax_compilation_cache_dir": str(folder),
-        "jax_compilation_cache_max_size": 2**29,
-        "jax_persistent_cache_min_compile_time_secs": 0,
-    }
-    for name, value in settings.items():
-        if name.upper() not in os.environ:
-            jax.config.update(name, value)
-    main()
+    """Run the command in a process of its own, which handles Ctrl-C and keeps compiled code."""
+    # A shell starts its background jobs with Ctrl-C ignored, and that must stay so.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _exit_at_once)
+    from jaxdrop.commands import compile_cache
+
+    compile_cache.enable()
+    # Once the old files start to be replaced, it is too late to report that nothing was done.
+    main(when_written=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    parser = _Parser(prog="jaxdrop", description="Dropout and the uncertainty it gives.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, module in COMMANDS.items():
-        module.add_arguments(
-            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        )
-    options = parser.parse_args(arguments)
-    try:
-        COMMANDS[options.command].run(options)
-    except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(f"jaxdrop {options.command}: error: {' '.join(str(error).split())}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+def main(
+    arguments: Sequence[str] | None = None, when_written: Callable[[], object] = lambda: None
+) -> None:
+    """Run the command in this process.
+
+    Args:
+        arguments: The words after `jaxdrop`. By default they are those of the process.
+        when_written: Called when the new files are whole, just before they replace the old ones.
+    """
+    from jaxdrop.commands.dispatch import dispatch
+
+    dispatch(arguments, when_written)
+
+
+def _exit_at_once(number: int, frame: FrameType | None) -> NoReturn:
+    # KeyboardInterrupt is not reliable. Python drops an exception that is raised in a callback of
+    # the garbage collector, and JAX has one. Compiled libraries turn it into errors of their own.
+    files.remove_temporary_paths()
+    os._exit(128 + number)

@@ -1,11 +1,16 @@
+import errno
+import io
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import jaxdrop as jd
 from jaxdrop.cli import main
 
 
@@ -51,11 +56,13 @@ def test_a_bad_option_is_one_line_that_names_it(options, capsys, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_import_loads_only_the_numerical_core():
-    code = "import sys, jaxdrop; print(*sys.modules)"
+    code = "import sys; from jaxdrop import *; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
+    assert "jax" in loaded.stdout.split()
     assert not {"matplotlib", "sklearn", "pooch", "pandas", "scipy.stats"} & set(
         loaded.stdout.split()
     )
@@ -116,3 +123,31 @@ def test_no_command_overwrites_its_input(table, tmp_path):
         with pytest.raises(SystemExit, match="would overwrite the input"):
             main(command)
     assert (tmp_path / "table.csv").read_bytes() == before
+
+
+def test_a_console_that_cannot_show_a_name_still_gets_a_model(table, tmp_path, monkeypatch):
+    path, console = Path(table), io.TextIOWrapper(io.BytesIO(), "cp1252")
+    path.write_text(path.read_text().replace("a;", "Δt;", 1), "utf-8")
+    monkeypatch.setattr(sys, "stdout", console)
+    main(["fit", table, "--target", "size", "--drop", "label", "--out", str(tmp_path / "模型")])
+    assert jd.load(tmp_path / "模型")["schema"].columns[0].name == "Δt"
+    assert rb"\u0394t" in console.buffer.getvalue()
+
+
+def test_a_failed_write_leaves_all_old_results_whole(table, tmp_path, monkeypatch):
+    out, written = tmp_path / "out", []
+    old = {out / name: b"old" for name in ("results.json", "training.png", "convergence.png")}
+    out.mkdir()
+    for path, content in old.items():
+        path.write_bytes(content)
+
+    def fill_the_disk(descriptor):
+        written.append(descriptor)
+        if len(written) == len(old):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
+    options = "--target size --hidden 8 8 --exact-width 6 --epochs 20 --members 7 --repeats 1"
+    with pytest.raises(SystemExit, match=r"convergence\.png: No space left"):
+        main(["compare", table, *options.split(), "--out", str(out)])
+    assert {path: path.read_bytes() for path in out.iterdir()} == old

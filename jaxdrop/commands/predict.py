@@ -4,13 +4,13 @@ import argparse
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxdrop import storage
-from jaxdrop.commands import tables
+from jaxdrop.commands import Output, tables
 from jaxdrop.commands.options import check_output
 
 
@@ -24,8 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_format_arguments(parser)
 
 
-def run(options: argparse.Namespace) -> None:
-    from jaxdrop.data.tables import read_features  # slow to import
+def run(options: argparse.Namespace) -> Output:
+    """Make a CSV file with one line for each row of the table."""
+    from jaxdrop.data.tables import read_features  # pandas and DuckDB are slow to import.
 
     check_output(options.out, options.model, options.table)
     saved = storage.load(options.model)
@@ -33,35 +34,40 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"{options.model} was not written by jaxdrop fit")
     model, classes = saved["estimator"], saved["schema"].classes
     x = read_features(options.table, saved["schema"], tables.file_format(options))
-    found = model.predict_all(x, options.coverage)
-    columns = _classes(found, np.array(classes, object)) if classes else _numbers(found)
+    predicted = model.predict_all(x, options.coverage)
+    columns = (
+        _class_columns(predicted, np.array(classes, object))
+        if classes
+        else _number_columns(predicted)
+    )
 
     text = io.StringIO()
     csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
-    with storage.replacing(options.out) as file:
-        file.write(text.getvalue().encode())
-    print(f"Wrote {len(x):,} predictions to {options.out}")
+    message = f"Wrote {len(x):,} predictions to {options.out}"
+    return Output({options.out: text.getvalue().encode()}, message)
 
 
-def _classes(found: dict[str, np.ndarray], names: np.ndarray) -> dict[str, Any]:
-    probs = found["probabilities"]
+def _class_columns(
+    predicted: dict[str, np.ndarray], names: np.ndarray
+) -> dict[str, Iterable[object]]:
+    probs = predicted["probabilities"]
     return {
         "prediction": map(_as_text, names[probs.argmax(1)]),
         **{f"probability {name}": probs[:, index].round(6) for index, name in enumerate(names)},
-        "set": (_as_text("|".join(names[chosen])) for chosen in found["sets"]),
-        **{name: found[name].round(6) for name in ("entropy", "margin", "mutual_information")},
+        "set": (_as_text("|".join(names[chosen])) for chosen in predicted["sets"]),
+        **{name: predicted[name].round(6) for name in ("entropy", "margin", "mutual_information")},
     }
 
 
-def _numbers(found: dict[str, np.ndarray]) -> dict[str, Any]:
-    lower, upper = found["intervals"].T
+def _number_columns(predicted: dict[str, np.ndarray]) -> dict[str, Iterable[object]]:
+    lower, upper = predicted["intervals"].T
     spreads = {"std": "variance", "noise_std": "noise", "disagreement_std": "disagreement"}
-    columns = {"prediction": found["mean"], "lower": lower, "upper": upper}
-    return columns | {name: np.sqrt(found[part]) for name, part in spreads.items()}
+    columns = {"prediction": predicted["mean"], "lower": lower, "upper": upper}
+    return columns | {name: np.sqrt(predicted[part]) for name, part in spreads.items()}
 
 
 def _as_text(label: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a label as a formula."""
+    """Put an apostrophe before a label that a spreadsheet would run as a formula."""
     formula = label.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(
         r"[-+]?[\d.]+", label
     )

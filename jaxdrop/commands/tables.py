@@ -1,12 +1,17 @@
 """What the commands that read a table share."""
 
 import argparse
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from jaxdrop.analysis.report import format_table
 
+if TYPE_CHECKING:
+    from jaxdrop.data.tables import Format, Table
 
-def add_format_arguments(parser: argparse.ArgumentParser) -> Any:
+
+def add_format_arguments(parser: argparse.ArgumentParser) -> Callable[..., argparse.Action]:
+    """Add the options for a file's format, and return a function that adds more to their group."""
     add = parser.add_argument_group("reading the table, where it is ambiguous").add_argument
     add(
         "--missing",
@@ -47,13 +52,15 @@ def add_target_arguments(parser: argparse.ArgumentParser, required: bool) -> Non
     add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
 
 
-def file_format(options: argparse.Namespace) -> Any:
-    from jaxdrop.data.tables import Format  # pandas and DuckDB are slow to import
+def file_format(options: argparse.Namespace) -> "Format":
+    """Return what the options say about the table's format."""
+    from jaxdrop.data.tables import Format  # pandas and DuckDB are slow to import.
 
     return Format(**{name: getattr(options, name) for name in Format._fields})
 
 
-def read_and_describe(options: argparse.Namespace) -> Any:
+def read_and_describe(options: argparse.Namespace) -> "Table":
+    """Read the table, print what became of each column, and return it."""
     from jaxdrop.data.tables import read_table
 
     choices = {
@@ -67,5 +74,5 @@ def read_and_describe(options: argparse.Namespace) -> Any:
     lines = [
         [f"   {c.name}", c.kind.replace("unused", "left out"), c.note] for c in table.schema.columns
     ]
-    print(format_table(lines), flush=True)
+    print(format_table(lines))
     return table

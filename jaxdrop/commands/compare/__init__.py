@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdrop.checks import check_count, check_rate
-from jaxdrop.commands import tables
+from jaxdrop.commands import Output, tables
 from jaxdrop.commands.compare.figures import draw
 from jaxdrop.commands.compare.story import Story
 from jaxdrop.commands.options import check_output, check_seed
@@ -20,6 +20,8 @@ _MAX_TEST_ROWS = 5000
 
 
 class Defaults(NamedTuple):
+    """The training settings that suit one data set."""
+
     hidden: list[int]
     epochs: int
     batch_size: int
@@ -50,7 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     tables.add_target_arguments(parser, required=False)
 
 
-def run(options: argparse.Namespace) -> None:
+def run(options: argparse.Namespace) -> Output:
+    """Print the four parts of the report, and make its figures and its JSON file."""
     _check(options)
     if options.table is None:
         options.dataset = options.dataset or "digits"
@@ -78,9 +81,12 @@ def run(options: argparse.Namespace) -> None:
         **{name: report.to_dict() for name, report in reports.items()},
         "least_certain": story.least_certain(reports["deep"].ensembles["sampled"], numbers),
     }
-    (options.out / "results.json").write_text(json.dumps(results, indent=2, default=str) + "\n")
-    draw(curves, reports, data, options.out)
-    print(f"\nFigures and results.json are in {options.out}")
+    text = json.dumps(results, indent=2, default=str) + "\n"
+    contents = {"results.json": text.encode(), **draw(curves, reports, data)}
+    return Output(
+        {options.out / name: content for name, content in contents.items()},
+        f"\nFigures and results.json are in {options.out}",
+    )
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -97,12 +103,12 @@ def _check(options: argparse.Namespace) -> None:
     for rate in options.rate:
         check_rate("--rate", rate)
     check_rate("--input-rate", options.input_rate)
-    for name in _FILES if options.table and options.out.is_dir() else ():
-        check_output(options.out / name, options.table)
+    for name in _FILES if options.out.is_dir() else ():
+        check_output(options.out / name, *filter(None, [options.table]))
 
 
 def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
-    """The table split and standardised, and the test rows' numbers in the file."""
+    """Return the table split and standardised, and the test rows' numbers in the file."""
     schema, rows, without_target = tables.read_and_describe(options)
     if len(rows.x) < 10:
         raise ValueError(f"{options.table} must have at least 10 rows, got {len(rows.x)}")

@@ -13,6 +13,9 @@ from jaxdrop.analysis.report import TITLES, Report, format_gap, format_table
 from jaxdrop.data import Dataset
 from jaxdrop.nets.net import Params
 
+# For each kind of net and each measure, these hold a list of values by epoch for each run.
+Curves = dict[str, dict[str, list[list[float]]]]
+
 SHOWN = 12
 _VERDICTS = {
     "real": "a real gap",
@@ -22,6 +25,8 @@ _VERDICTS = {
 
 
 class Story:
+    """The data, keys and settings that the parts of the report share."""
+
     def __init__(self, data: Dataset, options: argparse.Namespace) -> None:
         self.data, self.options = data, options
         self.keys = jax.random.split(jax.random.key(options.seed), 4)
@@ -30,8 +35,8 @@ class Story:
         rate = options.rate if len(options.rate) > 1 else options.rate[0]
         self.deep_net = self._net(options.hidden, rate=rate, input_rate=options.input_rate)
 
-    def dropout_or_not(self) -> tuple[Params, dict[str, Any]]:
-        """The first dropout run's parameters, and every run's test curves."""
+    def dropout_or_not(self) -> tuple[Params, Curves]:
+        """Return the first dropout run's parameters, and every run's test curves."""
         options = self.options
         widths = " x ".join(map(str, options.hidden))
         runs = (
@@ -50,7 +55,8 @@ class Story:
             both = np.array([(unit * h.validation_error, h.validation_loss) for _, h in trained])  # type: ignore[operator]
             curves[name] = {error: both[:, 0].tolist(), "test log-loss": both[:, 1].tolist()}
             finals[name] = both[..., -1].T
-        finals["change"] = finals["dropout"] - finals["no dropout"]  # paired: they start alike
+        # The runs start alike in pairs, so their differences vary less than they do.
+        finals["change"] = finals["dropout"] - finals["no dropout"]
         lines = [[name, *map(_mean_of_runs, values)] for name, values in finals.items()]
         _print([["", error, "test log-loss"], *lines])
         return trained[0][0], curves
@@ -94,7 +100,7 @@ class Story:
         return rows
 
     def _net(self, widths: list[int], **rates: Any) -> jd.Net:
-        # Fixed noise, because the equality does not hold where each sub-network has its own.
+        # The noise is fixed, as the equality does not hold where each sub-network has its own.
         head = None if self.data.classes else jd.Gaussian(0.5)
         return jd.mlp(widths, len(self.data.classes) or 1, inverted=False, head=head, **rates)
 
@@ -108,7 +114,7 @@ class Story:
             optimizer=self.optimizer,
             epochs=self.options.epochs,
             batch_size=self.options.batch_size,
-            validation=self.data.test,  # only watched: nothing is chosen on it
+            validation=self.data.test,  # It is only watched: nothing is chosen on it.
         )
         return state.params, history
 
@@ -132,4 +138,4 @@ def _mean_of_runs(values: np.ndarray) -> str:
 
 
 def _print(table: list[list[str]]) -> None:
-    print(format_table([[f"   {first}", *rest] for first, *rest in table]), flush=True)
+    print(format_table([[f"   {first}", *rest] for first, *rest in table]))
