@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS := machine sampling any_model exact closed_form tolerance training memory \
-  plain_nets plain_measures peer_measures interfaces estimators
+  plain_nets peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -3,7 +3,7 @@
     python benchmarks/peer_measures.py [batch] [small] [large]
 
 Each part takes under a minute on two cores. Times include our input checks, and "first" includes
-compiling. "Gap" is the largest difference between the two answers.
+any compiling. "Gap" is the largest difference between the two answers.
 """
 
 import resource
@@ -19,7 +19,7 @@ from scipy import optimize, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from jaxdrop.uncertainty import acquisition, calibration, metrics
+from jaxdrop import acquisition, calibration, metrics
 
 # A name, our call, the peer's name, and its call.
 Case = tuple[str, Callable[[], Any], str, Callable[[], Any]]
@@ -97,7 +97,7 @@ def measures(rows: int) -> Iterator[Case]:
     sample, key = targets[: max(1000, rows // 100)], jax.random.key(0)
     yield (
         f"bootstrap of a mean, {len(sample):,} rows",
-        lambda: metrics.bootstrap(key, jax.numpy.mean, sample)[1:],
+        lambda: metrics.bootstrap(key, np.mean, sample)[1:],
         "SciPy",
         lambda: (
             stats.bootstrap(
@@ -128,7 +128,7 @@ def batch() -> None:
     members = pool(10_000)
     theirs_layout = np.ascontiguousarray(members.transpose(1, 2, 0))
 
-    def ours() -> jax.Array:
+    def ours() -> np.ndarray:
         return acquisition.batch_bald(jax.random.key(0), members, 10).indices
 
     print("\n| 10 of 10,000 rows | seconds | process's peak so far, MB | joint information, nats |")

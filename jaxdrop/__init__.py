@@ -1,9 +1,9 @@
 """Dropout, its mean net, its ensemble and the uncertainty it gives."""
 
 import importlib
-import sys
 from types import ModuleType
 
+from jaxdrop import acquisition, calibration, metrics
 from jaxdrop.ensemble.combine import mixture, product
 from jaxdrop.ensemble.exact import exact_ensemble
 from jaxdrop.ensemble.moments import moment_ensemble, output_moments
@@ -22,7 +22,6 @@ from jaxdrop.training.loop import History
 from jaxdrop.training.step import TrainState
 from jaxdrop.training.sweep import sweep
 from jaxdrop.training.train import DivergenceError, train
-from jaxdrop.uncertainty import acquisition, calibration, metrics
 
 __all__ = [
     "Activation",
@@ -72,9 +71,6 @@ __all__ = [
 
 # Loaded on first use, because they need more than the numerical core does.
 _LAZY = ("analysis", "data", "estimators", "plots")
-
-for _name in ("acquisition", "calibration", "metrics"):  # for `from jaxdrop.metrics import ece`
-    sys.modules[f"jaxdrop.{_name}"] = globals()[_name]
 
 
 def __dir__() -> list[str]:

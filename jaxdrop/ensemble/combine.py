@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxdrop.engine.rowwise import rowwise
-from jaxdrop.uncertainty.inputs import as_member_probs
-from jaxdrop.uncertainty.scores import sum_over
+from jaxdrop.metrics.inputs import as_member_probs
 
 
 def mixture(probs: Any) -> Float[Array, "... classes"]:
@@ -22,7 +21,7 @@ def mixture(probs: Any) -> Float[Array, "... classes"]:
 
 @rowwise(1, ndim=3)
 def _mixture(probs: Array) -> Array:
-    return sum_over(probs, lambda member: member) / len(probs)
+    return probs.mean(0)
 
 
 def product(probs: Any) -> Float[Array, "... classes"]:
@@ -42,4 +41,4 @@ def _product(probs: Array) -> Array:
     def log(member: Array) -> Array:  # with a finite gradient at a veto
         return jnp.where(member == 0, -jnp.inf, jnp.log(jnp.where(member == 0, 1, member)))
 
-    return jax.nn.softmax(sum_over(probs, log) / len(probs))
+    return jax.nn.softmax(log(probs).mean(0))

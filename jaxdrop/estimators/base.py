@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxdrop.calibration import conformal_threshold
 from jaxdrop.checks import check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
 from jaxdrop.ensemble.result import Ensemble
@@ -21,7 +22,6 @@ from jaxdrop.nets.net import Net, Params, init, mlp
 from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
 from jaxdrop.training.train import train
-from jaxdrop.uncertainty.calibration import conformal_threshold
 
 MIN_ROWS = 60  # with fewer, no rows are held out
 _MAX_HELD_OUT = 4000

@@ -8,10 +8,10 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from jaxdrop import calibration, metrics
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.nets.heads import Softmax
-from jaxdrop.uncertainty import calibration, metrics
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):
@@ -61,9 +61,8 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         return special.softmax(logs / self.calibration_, axis=1), information
 
     def _sets(self, probs: np.ndarray, coverage: float) -> np.ndarray:
-        sets = np.array(calibration.conformal_sets(probs, self._threshold(coverage)))
-        sets[np.arange(len(sets)), probs.argmax(1)] = True  # float32 can break a tie otherwise
-        return sets
+        # A model saved by version 0.1 holds the scores 1 - p, which `conformal_sets` reads too.
+        return calibration.conformal_sets(probs, self._threshold(coverage))
 
     def _read(self, ensemble: Any) -> tuple[np.ndarray, np.ndarray]:
         logs = np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))

@@ -8,11 +8,11 @@ from jaxtyping import Array
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import validate_data
 
+from jaxdrop import calibration
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.nets.heads import Gaussian
 from jaxdrop.training.step import RowLoss
-from jaxdrop.uncertainty import calibration
 
 
 def _loss(outputs: Array, y: Array) -> Array:

@@ -1,12 +1,13 @@
-"""Figures of training, and of ensembles as they grow."""
+"""These figures show training runs, and ensembles as they grow."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from jaxdrop.plots.uncertainty import axes_or_new
+from jaxdrop.checks import as_array
+from jaxdrop.metrics.arrays import ArrayInput
+from jaxdrop.plots.axes import axes_or_new
 
 _COLOURS = {"geometric": "C0", "arithmetic": "C1"}
 
@@ -19,7 +20,7 @@ def convergence(
     log: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Curves of (members, gap, standard error), and lines at the exact gaps. See `Report.plot`."""
+    """Draw curves of (members, gap, standard error), and lines at the exact gaps, for a report."""
     ax = axes_or_new(ax, (6, 4.2))
     for name, points in curves.items():
         members, value, error = np.transpose(points)
@@ -34,11 +35,20 @@ def convergence(
     return ax
 
 
-def learning_curves(curves: Mapping[str, Any], *, label: str, ax: Axes | None = None) -> Axes:
-    """A value after each epoch. A curve with one row for each seed gets a standard-error band."""
+def learning_curves(
+    curves: Mapping[str, ArrayInput], *, label: str, ax: Axes | None = None
+) -> Axes:
+    """Draw a value, named `label`, after each epoch.
+
+    A curve with one row for each seed is drawn as its mean, with a band of one standard error.
+
+    Returns:
+        The axes.
+    """
+    arrays = {name: as_array(f"curves[{name!r}]", curve) for name, curve in curves.items()}
     ax = axes_or_new(ax)
-    for name, curve in curves.items():
-        runs = np.atleast_2d(curve)
+    for name, curve in arrays.items():
+        runs = np.atleast_2d(np.asarray(curve, float))
         epochs, mean = np.arange(1, runs.shape[1] + 1), runs.mean(0)
         (line,) = ax.plot(epochs, mean, "-" if len(epochs) > 1 else "o", label=name)
         if len(runs) > 1:

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxdrop.plots import uncertainty as plots
+from jaxdrop import plots
 
 PROBS, LABELS = [[0.9, 0.1], [0.9, 0.1], [0.4, 0.6]], [0, 1, 1]
 CORNERS = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -92,3 +92,37 @@ def test_bad_input_is_named_before_a_figure_is_opened(plot, arguments, message):
     with pytest.raises(ValueError, match=message):
         plot(*arguments)
     assert plt.get_fignums() == before
+
+
+def test_padding_is_left_out_of_the_figures():
+    first, second, third, fourth = Figure().subplots(4)
+    real, probs, labels = np.arange(4) < 3, [*PROBS, [np.nan, 9]], [*LABELS, -100]
+    plots.reliability(probs, labels, where=real, ax=first)
+    assert legend(first)[-1] == "model (ECE 0.400)"
+    plots.risk_coverage([1, 2, 3, np.nan], [1, 0, 0.5, np.inf], where=real, ax=second)
+    assert_allclose(second.lines[1].get_ydata(), [0, 0.25, 0.5])
+    assert_allclose(second.lines[2].get_ydata(), [1, 0.5, 0.5])
+    plots.novelty([1, 2, 3, np.nan], [2.5, 5], bins=2, where=(real, None), ax=third)
+    assert_allclose([p.get_data().values for p in third.patches], [[2 / 3, 1 / 3], [0.5, 0.5]])
+    images = [*IMAGES, np.full(16, np.nan)]
+    plots.least_certain(images, probs, [-3, -2, -1, 9], labels, where=real, ax=fourth)
+    assert_allclose([image.get_array().ravel() for image in fourth.images], IMAGES[::-1])
+
+
+def test_bands_around_timestamps_keep_their_width(ax):
+    plots.bands([0, 1], [1.7e9, 1.7e9], 1, 4, 0.95, ax=ax)
+    assert ax.collections[0].get_paths()[0].get_extents().height == pytest.approx(7.84, abs=1e-3)
+
+
+def test_hidden_values_are_never_drawn(ax):
+    hidden = np.ma.masked_equal([0, 1, 1, 9], 9)
+    plots.uncertainty_map(CORNERS, [2, 3, 3, 4], data=(CORNERS, hidden), ax=ax)
+    assert legend(ax) == ["class 0", "class 1"]
+    with pytest.raises(ValueError, match="masked array"):
+        plots.learning_curves({"run": hidden}, label="loss", ax=ax)
+
+
+def test_learning_curves_draw_the_mean_of_the_seeds_and_its_standard_error(ax):
+    plots.learning_curves({"run": [[1, 2], [3, 6]]}, label="loss", ax=ax)
+    assert_allclose(ax.lines[0].get_xydata(), [[1, 2], [2, 4]])
+    assert_allclose(ax.collections[0].get_paths()[0].get_extents().intervaly, [1, 6])

@@ -9,7 +9,6 @@ import numpy as np
 import optax
 import pytest
 from oracle import KEY, assert_trees_close
-from scipy import special
 
 import jaxdrop as jd
 from jaxdrop.data.tables import read_table
@@ -17,8 +16,7 @@ from jaxdrop.training.optimizers import Optimizer
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(4000, 5)).astype(np.float32), RNG.integers(3, size=4000)
-MEMBERS = special.softmax(RNG.normal(size=(4, 4000, 3)).astype(np.float32), -1)
-PROBS, NET = MEMBERS[0], jd.mlp((6,), 3)
+NET = jd.mlp((6,), 3)
 PARAMS = jd.init(KEY, NET, X)
 
 
@@ -31,17 +29,6 @@ def masked(rows):
     return jd.activations(NET, PARAMS, X[:rows], jd.sample_masks(KEY, NET, PARAMS, X[:rows]))
 
 
-def measures(rows):
-    labelled, gaussian = (PROBS[:rows], Y[:rows]), (X[:rows, 0], 2.0, X[:rows, 1])
-    m, c = jd.metrics, jd.calibration
-    return [
-        *(f(*labelled) for f in (m.accuracy, m.nll, m.ece, m.aurc, c.fit_temperature)),
-        *(f(*gaussian) for f in (m.gaussian_crps, c.fit_variance_scale)),
-        *(f(MEMBERS[:, :rows]) for f in (m.mutual_information, jd.product)),
-        m.auroc(X[:rows, 0], X[:rows, 1]),
-    ]
-
-
 CASES = {
     "sampled": (lambda n: jd.sample_ensemble(KEY, NET, PARAMS, X[:n], members=8), [31, 1, 7, 100]),
     "exact": (lambda n: jd.exact_ensemble(NET, PARAMS, X[:n], y=Y[:n]), [31, 2, 100]),
@@ -49,7 +36,6 @@ CASES = {
     "masks": (masked, [31, 2, 1000]),
     "resident training": (train, [200, 131, 500]),
     "streamed training": (train, [1700, 1999, 3001]),
-    "measures": (measures, [500, 20, 1301]),
 }
 
 

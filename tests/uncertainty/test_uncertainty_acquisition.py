@@ -3,7 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from jaxdrop.uncertainty import acquisition
+from jaxdrop import acquisition
 
 KEY = jax.random.key(0)
 POOL = special.softmax(1.5 * np.random.default_rng(0).normal(size=(30, 12, 3)), -1)
@@ -68,3 +68,14 @@ def test_a_large_pool_needs_little_more_memory_than_itself():
     compiled = jax.jit(acquisition.batch_bald, static_argnums=2).lower(KEY, pool, 10).compile()
     # The table of all rows, classes and labellings would be 10 times the pool.
     assert compiled.memory_analysis().temp_size_in_bytes < 2 * 4 * pool.size
+
+
+def test_a_pool_that_is_too_large_to_score_in_float64_gives_the_same_picks():
+    pool = special.softmax(np.random.default_rng(0).normal(size=(8, 300, 2)), -1)
+    real, greedy = np.arange(300) % 7 > 0, []
+    for _ in range(3):
+        left = set(np.flatnonzero(real)) - set(greedy)
+        greedy.append(max(left, key=lambda row: joint_information(pool, [*greedy, row])))
+    batch = acquisition.batch_bald(KEY, pool, 3, where=real)
+    assert batch.indices.tolist() == greedy
+    assert_allclose(np.cumsum(batch.scores), running_information(pool, greedy), atol=1e-12)

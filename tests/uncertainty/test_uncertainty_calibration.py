@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
-from jaxdrop.uncertainty import calibration, metrics
+from jaxdrop import calibration, metrics
 
 LOGITS = np.array([[4.0, 0.0]] * 4)
 
@@ -27,12 +27,12 @@ def test_temperature_and_its_gradient_by_hand():
     fit = jax.value_and_grad(
         lambda gap: calibration.fit_temperature(gap / 4 * LOGITS, [0, 0, 0, 1])
     )
-    assert_allclose(fit(4.0), [3.641, 1 / np.log(3)], 1e-4)
+    assert_allclose(jax.jit(fit)(4.0), [3.641, 1 / np.log(3)], 1e-4)
 
 
 def test_temperature_stays_positive_and_finite_without_a_minimum():
     assert calibration.fit_temperature(LOGITS, [1, 1, 1, 1]) == 1000
-    assert 0.001 <= calibration.fit_temperature(LOGITS, [0, 0, 0, 0]) < 0.3
+    assert calibration.fit_temperature(LOGITS, [0, 0, 0, 0]) == 0.001
     assert calibration.fit_temperature(0 * LOGITS, [0, 0, 0, 1]) == 1
 
 
@@ -88,13 +88,14 @@ def test_too_few_rows_give_an_infinite_interval():
 
 
 def test_a_target_whose_score_is_the_threshold_is_inside_its_interval():
-    @jax.vmap
     def covered(mean, variance, target):
         score = calibration.residual_scores(mean, variance, target)
         ends = calibration.conformal_intervals(mean, variance, score)
         return metrics.interval_coverage(*ends, target)
 
-    assert covered(*np.random.default_rng(0).exponential(size=(3, 2000))).all()
+    arrays = np.random.default_rng(0).exponential(size=(3, 2000))
+    assert (jax.jit(jax.vmap(covered))(*arrays) == 1).all()
+    assert all(covered(*row) == 1 for row in arrays.T[:200])
 
 
 # With 14 held-out rows at alpha 0.1, coverage is ⌈13.5⌉ / 15 whatever the model. The plain 90%
@@ -134,3 +135,17 @@ def test_intervals_of_a_misspecified_model_keep_the_guarantee():
         return metrics.interval_coverage(*ends, targets[HELD_OUT:])
 
     assert np.mean(trial(mean, variance, targets)) == pytest.approx(COVERAGE, abs=0.006)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 300])
+def test_the_temperature_scales_with_the_logits_in_both_libraries(scale):
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(200, 5))
+    labels = np.argmax(logits + rng.gumbel(size=logits.shape), -1)
+
+    def slope(t):
+        return (special.softmax(logits / t, -1) * logits).sum() - logits[range(200), labels].sum()
+
+    expected = scale * optimize.brentq(slope, 0.1, 10, xtol=1e-14)
+    assert_allclose(calibration.fit_temperature(scale * logits, labels), expected, 1e-11)
+    assert_allclose(jax.jit(calibration.fit_temperature)(scale * logits, labels), expected, 1e-5)

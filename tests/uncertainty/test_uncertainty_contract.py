@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from measures import quick_jit
 from numpy.testing import assert_allclose
 
-from jaxdrop.uncertainty import acquisition, calibration, metrics
+from jaxdrop import acquisition, calibration, metrics
 
 KEY = jax.random.key(0)
 PROBS, LABELS = np.array([[1, 0, 0], [0.2, 0.8, 0], [0.3, 0.1, 0.6]]), np.array([1, 1, 2])
@@ -64,7 +65,7 @@ def test_jit_and_vmap_agree_with_a_plain_call_and_gradients_are_finite(case):
         gradient = jax.grad(lambda a: jnp.square(function(a, *rest)).sum())
         return function(array, *rest), gradient(array) if name(case) in map(name, SMOOTH) else 0
 
-    values, gradients = jax.jit(jax.vmap(traced))(np.stack([first, first]))
+    values, gradients = quick_jit(jax.vmap(traced))(np.stack([first, first]))
     second = jax.tree.map(lambda value: np.asarray(value)[1], values)
     assert_allclose(second, function(first.tolist(), *rest), atol=1e-5)
     assert np.isfinite(gradients).all()
@@ -125,34 +126,33 @@ def test_a_bad_label_that_jit_hides_gives_a_nan_loss(label):
 
 
 def test_narrow_types_are_widened():
-    probs = np.full((2, 300), 1 / 300).astype(jnp.bfloat16)
-    loss = metrics.nll(probs, np.array([0, 100], np.int8))
-    assert loss.dtype == np.float32
-    assert_allclose(loss, -np.log(float(probs[0, 0])), 1e-6)
+    arrays = np.full((2, 300), 1 / 300).astype(jnp.bfloat16), np.array([0, 100], np.int8)
+    losses = metrics.nll(*arrays), jax.jit(metrics.nll)(*arrays)
+    assert [loss.dtype for loss in losses] == [np.float64, np.float32]
+    assert_allclose(losses, -np.log(float(arrays[0][0, 0])), 1e-6)
 
 
-def test_float64_is_kept_when_it_is_enabled():
+def test_traced_float64_is_kept_when_it_is_enabled():
     with jax.enable_x64():
-        temperature = calibration.fit_temperature([[4, 0]] * 4, [0, 0, 0, 1])
+        temperature = jax.jit(calibration.fit_temperature)([[4, 0]] * 4, [0, 0, 0, 1])
         assert_allclose(temperature, 4 / np.log(3), 1e-12)
 
 
-def test_a_second_call_compiles_nothing(caplog):
-    def compilations(seed):
-        probs = np.random.default_rng(seed).dirichlet(np.ones(7), 11)
-        caplog.clear()
-        with jax.log_compiles():
-            metrics.nll(probs, probs.argmin(-1))
-            calibration.conformal_threshold(probs[:, 0], coverage=0.2 + seed / 10)
-        return caplog.text.count("Compiling")
-
-    assert compilations(0) > 0
-    assert compilations(1) == 0
+def test_plain_calls_compile_nothing_and_return_the_library_of_their_input(caplog):
+    with jax.log_compiles():
+        for function, first, *rest in SMOOTH + STEPPED:
+            from_numpy = jax.tree.leaves(function(first, *rest))
+            assert all(isinstance(part, np.ndarray | np.generic) for part in from_numpy)
+            arrays = [jax.device_put(a) if isinstance(a, np.ndarray) else a for a in (first, *rest)]
+            assert all(isinstance(part, jax.Array) for part in jax.tree.leaves(function(*arrays)))
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda probs: metrics.entropy(probs))(PROBS)
+        assert "Compiling" in caplog.text
 
 
 def test_importing_loads_no_heavy_library():
     code = (
-        "import sys; from jaxdrop.uncertainty import acquisition, calibration, metrics;"
+        "import sys; from jaxdrop import acquisition, calibration, metrics;"
         "print({'sklearn', 'scipy.stats', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

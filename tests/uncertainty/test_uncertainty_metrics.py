@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from jaxdrop.uncertainty import metrics
+from jaxdrop import metrics
 
 quick = settings(derandomize=True, deadline=None, max_examples=25, database=None)
 tied_scores = st.lists(st.integers(0, 3), min_size=5, max_size=5)

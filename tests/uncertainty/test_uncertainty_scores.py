@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from jaxdrop.uncertainty import metrics
+from jaxdrop import metrics
 
 SHAPE = (6, 4, 3, 5)  # members, rows, tokens, classes
 
@@ -58,7 +58,7 @@ def test_a_tie_at_the_top_has_no_margin():
 def test_the_gradient_of_information_is_that_of_its_definition():
     probs = member_probs()[:, 0, 0]
     expected = np.log(probs / probs.mean(0)) / len(probs)
-    assert_allclose(jax.grad(metrics.mutual_information)(probs), expected, atol=1e-5)
+    assert_allclose(jax.jit(jax.grad(metrics.mutual_information))(probs), expected, atol=1e-5)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)

@@ -1,32 +1,27 @@
-"""Every score of uncertainty and every measure of its quality, under one name."""
+"""These functions score the uncertainty of predictions, and measure its quality.
 
-from jaxdrop.uncertainty.classification import (
-    Reliability,
-    accuracy,
-    aurc,
-    brier,
-    ece,
-    nll,
-    reliability,
-)
-from jaxdrop.uncertainty.ranking import RiskCoverage, auroc, fpr_at_recall, risk_coverage
-from jaxdrop.uncertainty.regression import (
+They take plain arrays or lists. `where=` marks the real rows with True and padding with False.
+"""
+
+from jaxdrop.metrics.binning import Reliability, ece, reliability
+from jaxdrop.metrics.classification import accuracy, brier, nll
+from jaxdrop.metrics.detection import auroc, fpr_at_recall
+from jaxdrop.metrics.intervals import gaussian_interval, interval_coverage, interval_width
+from jaxdrop.metrics.regression import (
     gaussian_crps,
-    gaussian_interval,
     gaussian_log_likelihood,
-    interval_coverage,
-    interval_width,
     mixture_crps,
     mixture_log_likelihood,
 )
-from jaxdrop.uncertainty.resampling import Interval, bootstrap
-from jaxdrop.uncertainty.scores import (
+from jaxdrop.metrics.resampling import Interval, bootstrap
+from jaxdrop.metrics.scores import (
     entropy,
     expected_entropy,
     margin,
     mutual_information,
     variation_ratio,
 )
+from jaxdrop.metrics.selective import RiskCoverage, aurc, risk_coverage
 
 __all__ = [
     "Interval",

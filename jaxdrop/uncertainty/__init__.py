@@ -1,1 +1,0 @@
-"""Scores, quality measures, calibration and acquisition, on plain arrays."""
