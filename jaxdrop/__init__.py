@@ -1,83 +1,28 @@
 """Dropout, its mean net, its ensemble and the uncertainty it gives."""
 
+# The public names are listed in api.py, and are imported on first use. Importing JAX takes a second
+# or more, and the command must be ready for Ctrl-C before that starts.
+
 import importlib
-from types import ModuleType
+import importlib.util
+from typing import TYPE_CHECKING
 
-from jaxdrop import acquisition, calibration, metrics
-from jaxdrop.ensemble.combine import mixture, product
-from jaxdrop.ensemble.exact import exact_ensemble
-from jaxdrop.ensemble.moments import moment_ensemble, output_moments
-from jaxdrop.ensemble.result import Ensemble, Estimate
-from jaxdrop.ensemble.sampled import sample_ensemble, sample_members
-from jaxdrop.keys import stratified_keys
-from jaxdrop.nets.evaluate import activations, apply, sample_masks
-from jaxdrop.nets.heads import Gaussian, Softmax
-from jaxdrop.nets.images import Conv, Flatten, MaxPool, MeanPool
-from jaxdrop.nets.layers import Activation, Dense, Layer, Moments
-from jaxdrop.nets.net import Net, init, mean_net, mlp
-from jaxdrop.nets.noise import Dropout, Noise
-from jaxdrop.nets.variants import ChannelDropout, ConcreteDropout, GaussianDropout
-from jaxdrop.storage import load, save
-from jaxdrop.training.loop import History
-from jaxdrop.training.step import TrainState
-from jaxdrop.training.sweep import sweep
-from jaxdrop.training.train import DivergenceError, train
+if TYPE_CHECKING:
+    from jaxdrop import analysis as analysis
+    from jaxdrop import data as data
+    from jaxdrop import estimators as estimators
+    from jaxdrop import plots as plots
+    from jaxdrop.api import *  # noqa: F403
+else:
 
-__all__ = [
-    "Activation",
-    "ChannelDropout",
-    "ConcreteDropout",
-    "Conv",
-    "Dense",
-    "DivergenceError",
-    "Dropout",
-    "Ensemble",
-    "Estimate",
-    "Flatten",
-    "Gaussian",
-    "GaussianDropout",
-    "History",
-    "Layer",
-    "MaxPool",
-    "MeanPool",
-    "Moments",
-    "Net",
-    "Noise",
-    "Softmax",
-    "TrainState",
-    "acquisition",
-    "activations",
-    "apply",
-    "calibration",
-    "exact_ensemble",
-    "init",
-    "load",
-    "mean_net",
-    "metrics",
-    "mixture",
-    "mlp",
-    "moment_ensemble",
-    "output_moments",
-    "product",
-    "sample_ensemble",
-    "sample_masks",
-    "sample_members",
-    "save",
-    "stratified_keys",
-    "sweep",
-    "train",
-]
+    def __getattr__(name: str) -> object:
+        if name.isidentifier() and importlib.util.find_spec(f"jaxdrop.{name}"):
+            return importlib.import_module(f"jaxdrop.{name}")
+        api = importlib.import_module("jaxdrop.api")
+        if name != "__all__" and name not in api.__all__:
+            raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")
+        globals()[name] = getattr(api, name)
+        return globals()[name]
 
-
-# Loaded on first use, because they need more than the numerical core does.
-_LAZY = ("analysis", "data", "estimators", "plots")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, *_LAZY]
-
-
-def __getattr__(name: str) -> ModuleType:
-    if name in _LAZY:
-        return importlib.import_module(f"jaxdrop.{name}")
-    raise AttributeError(f"module 'jaxdrop' has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "analysis", "data", "estimators", "plots"]

@@ -14,7 +14,7 @@ from jaxdrop.nets.spec import Spec
 # These packages move their classes between modules, and give each a name of its own.
 _MOVING_PACKAGES = ("jaxdrop", "optax")
 # Some of these are slow to import, so each is tried only when those before it lack a class.
-_OUR_MODULES = ("jaxdrop.data.tables", "jaxdrop.estimators", "jaxdrop.analysis")
+_OUR_MODULES = ("jaxdrop.api", "jaxdrop.data.tables", "jaxdrop.estimators", "jaxdrop.analysis")
 _PROCESS = uuid.uuid4().hex
 
 
