@@ -1,6 +1,7 @@
 """The public names, which `jaxdrop` offers as its own."""
 
 from jaxdrop import acquisition, calibration, metrics
+from jaxdrop.adapters.adapt import adapt
 from jaxdrop.ensemble.combine import mixture, product
 from jaxdrop.ensemble.exact import exact_ensemble
 from jaxdrop.ensemble.moments import moment_ensemble, output_moments
@@ -44,6 +45,7 @@ __all__ = [
     "TrainState",
     "acquisition",
     "activations",
+    "adapt",
     "apply",
     "calibration",
     "exact_ensemble",
