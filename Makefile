@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Set TEST_EXTRAS=test to leave out PyTorch and the tests that need it.
+TEST_EXTRAS ?= test test-torch
 BIN := $(VENV)/bin
-BENCHMARKS := machine sampling any_model exact closed_form tolerance training memory \
+BENCHMARKS := machine sampling any_model adapted exact closed_form tolerance training memory \
   plain_nets peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
@@ -12,10 +14,10 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 demo: $(VENV)/.core
 	$(BIN)/jaxdrop compare
 
-test: $(VENV)/.test
+test: $(TEST_EXTRAS:%=$(VENV)/.%)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: $(VENV)/.test
+test-slow: $(TEST_EXTRAS:%=$(VENV)/.%)
 	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.lint

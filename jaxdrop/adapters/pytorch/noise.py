@@ -32,7 +32,7 @@ def _normal(
     size: list[int] | None = None,
 ) -> Array:
     shape = jnp.broadcast_shapes(jnp.shape(mean), jnp.shape(std)) if size is None else size
-    return mean + std * jax.random.normal(key, shape)
+    return jax.random.normal(key, shape) * std + mean
 
 
 def _attention(
