@@ -189,6 +189,7 @@ def test_separate_adaptations_lower_to_the_same_program():
 
 REFUSED = {
     "aten._fft_r2c": lambda: Call(lambda self, x: torch.fft.rfft(x).real),
+    "packed": lambda: Call(lambda self, x: nn.utils.rnn.pack_padded_sequence(x, [2], True).data),
     "aten.poisson": lambda: Call(lambda self, x: torch.poisson(x)),
     "branches on the values": lambda: Call(lambda self, x: x if torch.rand([]) < 0.5 else -x),
     "numpy.random": lambda: Call(lambda self, x: x * np.random.rand()),
@@ -204,6 +205,12 @@ def test_what_is_not_supported_is_named(name):
     fn, params = jd.adapt(REFUSED[name]())
     with pytest.raises(NotImplementedError, match=name):
         fn(KEY, params, normal(3, 4))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused():
+    with pytest.raises(TypeError, match="TorchScript"):
+        jd.adapt(nn.Sequential(torch.jit.script(nn.Dropout())))
 
 
 def test_weights_without_values_are_refused():

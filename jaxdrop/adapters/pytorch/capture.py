@@ -49,6 +49,8 @@ def without_weights(model: nn.Module) -> nn.Module:
     """Copy a model to the CPU. Each weight keeps its shape, but takes the memory of one number."""
     stand_ins: dict[int, Any] = {}
     for module in model.modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise TypeError("adapt cannot switch dropout in TorchScript: pass the plain module")
         for value in vars(module).values():
             if isinstance(value, torch.Tensor):
                 stand_ins[id(value)] = value.detach().to("cpu", copy=True)
@@ -125,7 +127,7 @@ class _Never:
 
 
 class _FunctionalFlags(torch.overrides.TorchFunctionMode):
-    """Overrules the `training` flag that a model passes to `torch.nn.functional`."""
+    """Overrules the `training` flag of functional calls, and refuses those that cannot work."""
 
     _DROPOUTS = (
         functional.dropout,
@@ -153,6 +155,8 @@ class _FunctionalFlags(torch.overrides.TorchFunctionMode):
                     "makes each row depend on the rest of its batch"
                 )
             args, kwargs = set_arguments(function, args, kwargs, {"training": False})
+        elif function is torch._pack_padded_sequence:
+            raise NotImplementedError("packed sequences take their shape from a tensor's values")
         return function(*args, **kwargs)
 
 
