@@ -1,21 +1,35 @@
-"""Argument checks. Shapes are always checked; values whenever they are not being traced."""
+"""Checks of arguments.
+
+Shapes are always checked. Values cannot be read under `jit`, `vmap` or `grad`, so there a bad
+value becomes NaN, and so does every result that depends on it.
+"""
 
 import numbers
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
-from jaxdrop.mapped import windows
+if TYPE_CHECKING:
+    AnyArray: TypeAlias = Any  # The two kinds mix freely, but their libraries' stubs do not say so.
+else:
+    AnyArray = jax.Array | np.ndarray | np.generic
+Scalar: TypeAlias = float | jax.Array
+Shape: TypeAlias = tuple[int, ...]
+
+_WINDOW_BYTES = 2**24
 
 
-def is_concrete(tree: Any) -> bool:
-    """Whether the values can be read now, which is not so under `jit`, `vmap` or `grad`."""
+def is_concrete(tree: PyTree) -> bool:
+    """Return whether the values can be read now, which is not so under `jit`, `vmap` or `grad`."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def require(name: str, values: Any, valid: np.ndarray, expected: str, start: int = 0) -> None:
+def require(name: str, values: ArrayLike, valid: ArrayLike, expected: str, start: int = 0) -> None:
     """Raise for the first entry of `values` that is not `valid`. Rows count from `start`."""
     if not np.all(valid):
         place = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
@@ -23,39 +37,46 @@ def require(name: str, values: Any, valid: np.ndarray, expected: str, start: int
         raise ValueError(f"{name} must be {expected}, but {where} is {np.asarray(values)[place]!s}")
 
 
-def check_key(key: Any) -> None:
+def nan_unless(valid: bool | AnyArray, value: Scalar) -> Scalar:
+    """Return `value`, or NaN where it is traced and not `valid`."""
+    return value if is_concrete(valid) else jnp.where(valid, value, jnp.nan)
+
+
+def check_key(key: object) -> None:
     dtype = getattr(key, "dtype", bool)
     if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or dtype == jnp.uint32):
         got = repr(key) if is_concrete(key) else f"a value of type {dtype}"
         raise ValueError(f"key must be a random key, like jax.random.key(0), got {got}")
 
 
-def check_count(name: str, count: Any, minimum: int = 1) -> int:
-    """Return `count` as an int, if it is a whole number of at least `minimum`."""
-    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < minimum:
+def check_count(name: str, count: object, minimum: int = 1, maximum: int = 2**31 - 1) -> int:
+    """Return `count` as an int, if it is a whole number from `minimum` to `maximum`."""
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {count!r}")
+    if int(count) > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, got {count:,}")
     return int(count)
 
 
-def check_rate(name: str, rate: Any) -> None:
-    if not isinstance(rate, numbers.Real | np.ndarray | jax.Array) or np.ndim(rate):  # type: ignore[arg-type]
+def check_rate(name: str, rate: object) -> None:
+    if not _is_one_number(rate):
         raise ValueError(f"{name} must be one number in [0, 1), got {rate!r}")
     if is_concrete(rate):
         rate = np.asarray(rate)
         require(name, rate, (rate >= 0) & (rate < 1), "a probability of dropping in [0, 1)")
 
 
-def check_finite(name: str, array: Any) -> None:
-    """In the precision that JAX will use, where a huge float64 is infinite."""
-    if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.inexact):
-        dtype, array = jax.dtypes.canonicalize_dtype(array.dtype), np.asarray(array)
-        for start, window in windows(array) if array.ndim else [(0, array)]:
-            with np.errstate(over="ignore"):
-                window = window.astype(dtype, copy=False)
-            require(name, window, np.isfinite(window), "finite", start)
+def check_positive(name: str, value: Scalar, *, or_zero: bool = False) -> Scalar:
+    """Return `value`, if it is one finite number above 0."""
+    if not _is_one_number(value):
+        raise ValueError(f"{name} must be one number, got {value!r}")
+    valid = ((value >= 0) if or_zero else (value > 0)) & (value < np.inf)
+    if is_concrete(valid):
+        require(name, value, valid, "finite and at least 0" if or_zero else "finite and positive")
+    return nan_unless(valid, value)
 
 
-def check_labels(name: str, labels: Any, classes: int) -> None:
+def check_labels(name: str, labels: AnyArray, classes: int) -> None:
     if not jnp.issubdtype(labels.dtype, jnp.integer):
         raise ValueError(f"{name} must hold integer class labels, got dtype {labels.dtype}")
     if is_concrete(labels):
@@ -64,55 +85,90 @@ def check_labels(name: str, labels: Any, classes: int) -> None:
         require(name, labels, valid, f"class labels from 0 to {classes - 1}")
 
 
-def as_array(name: str, values: Any) -> Any:
+def check_finite(name: str, array: AnyArray) -> None:
+    """Refuse NaN and infinity in the precision that JAX will use, where 1e39 is infinite."""
+    if is_concrete(array) and jnp.issubdtype(array.dtype, jnp.inexact):
+        for start, _, narrowed in _narrowed(array):
+            require(name, narrowed, np.isfinite(narrowed), "finite", start)
+
+
+def check_integers_fit(name: str, array: AnyArray) -> None:
+    """Refuse 64-bit integers that JAX would wrap around."""
+    if _is_narrowed(array) and array.dtype.kind in "iu":
+        expected = "within 32 bits (convert it to floats and scale it, or turn on jax_enable_x64)"
+        for start, window, narrowed in _narrowed(array):
+            require(name, window, narrowed == window, expected, start)
+
+
+def check_digits_fit(name: str, array: AnyArray, scale: ArrayLike | None = None) -> None:
+    """Refuse columns whose differences float32 would round away, such as timestamps.
+
+    Rounding may take 1% of `scale`, which by default is the range of each column.
+    """
+    if not _is_narrowed(array) or not array.ndim or max(array.max(), -int(array.min())) < 2**15:
+        return
+    errors = (np.abs(window - np.float32(window)).max(0) for _, window, _ in _narrowed(array))
+    error = np.max(list(errors), axis=0)
+    scale = np.ptp(array, axis=0) if scale is None else np.asarray(scale)
+    lost = (error > 1e-3) & (error > 0.01 * scale) & (scale > 0)
+    if lost.any():
+        raise ValueError(
+            f"{name} has too large an offset for float32, which would change it by up to "
+            f"{np.max(error * lost):.3g}; subtract its mean first, or turn on jax_enable_x64"
+        )
+
+
+def as_array(name: str, values: object) -> AnyArray:
     """Return `values` as a non-empty array of real numbers, without moving it to a device."""
     if any(map(np.ma.is_masked, values if isinstance(values, list | tuple) else [values])):
         raise ValueError(
             f"{name} is a masked array, whose hidden values would be used; fill or remove them"
         )
-    if not isinstance(values, jax.Array):
-        try:
-            values = np.asarray(values)
-        except jax.errors.TracerArrayConversionError:  # a list that was passed through `jit`
-            values = jnp.asarray(values)
-        except ValueError as error:
-            raise ValueError(f"{name} must be a rectangular array: {error}") from None
-    if values.dtype == object and all(isinstance(v, numbers.Real | np.bool) for v in values.flat):
-        values = values.astype(float)  # a data frame with columns of several types
-    if not any(jnp.issubdtype(values.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
-        raise ValueError(f"{name} must hold real numbers, got dtype {values.dtype}")
-    if values.size == 0:
-        raise ValueError(f"{name} must not be empty, got shape {values.shape}")
-    return values
+    array: AnyArray
+    try:
+        array = values if isinstance(values, jax.Array) else np.asarray(values)
+    except jax.errors.TracerArrayConversionError:  # This is a list that went through `jit`.
+        array = jnp.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array: {error}") from None
+    if array.dtype == object and all(isinstance(v, numbers.Real | np.bool) for v in array.flat):
+        array = array.astype(float)  # A data frame with columns of several types gives this.
+    if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer, bool)):
+        raise ValueError(f"{name} must hold real numbers, got dtype {array.dtype}")
+    if array.size == 0:
+        raise ValueError(f"{name} must not be empty, got shape {array.shape}")
+    return array
 
 
-def as_rows(name: str, data: Any) -> Any:
-    """Return `data` as an array of at least one row, all finite."""
-    data = as_array(name, data)
-    if data.ndim == 0:
-        raise ValueError(f"{name} must have an axis of rows, got the single value {data}")
-    check_finite(name, data)
-    return data
+def as_rows(name: str, values: ArrayLike) -> AnyArray:
+    """Return `values` as an array of at least one row of finite numbers that JAX can hold."""
+    array = as_array(name, values)
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have an axis of rows, got the single value {array}")
+    if not is_concrete(array) and jnp.issubdtype(array.dtype, jnp.floating):
+        return jnp.where(jnp.isinf(array), jnp.nan, array)
+    check_finite(name, array)
+    check_integers_fit(name, array)
+    if array.dtype.kind == "f":
+        check_digits_fit(name, array)
+    return array
 
 
-def as_batch(name: str, data: Any) -> Any:
-    if isinstance(data, tuple) and any(getattr(part, "ndim", 0) > 1 for part in data):
-        raise ValueError(f"{name} must be one array of features, got a tuple of {len(data)} arrays")
-    data = as_rows(name, data)
-    check_batch(name, data)
-    return data
+def _is_one_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
 
 
-def check_batch(name: str, data: Any) -> None:
-    """Refuse a vector, which could be one row or one feature."""
-    if data.ndim < 2:
-        raise ValueError(f"{name} must have shape (rows, features), got {data.shape}")
+def _is_narrowed(array: AnyArray) -> bool:
+    on_host = isinstance(array, np.ndarray | np.generic)
+    return on_host and jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype
 
 
-def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
-    if not isinstance(value, numbers.Real | np.ndarray | jax.Array) or np.ndim(value):  # type: ignore[arg-type]
-        raise ValueError(f"{name} must be one number, got {value!r}")
-    if is_concrete(value):
-        value = np.asarray(value)
-        valid = np.isfinite(value) & ((value >= 0) if or_zero else (value > 0))
-        require(name, value, valid, "finite and at least 0" if or_zero else "finite and positive")
+def _narrowed(array: AnyArray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield a few megabytes at a time: the first row's number, the rows, and JAX's copy."""
+    array, dtype = np.asarray(array), jax.dtypes.canonicalize_dtype(array.dtype)
+    rows = max(_WINDOW_BYTES // array[:1].nbytes, 1) if array.ndim and array.size else 1
+    for start in range(0, len(array) if array.ndim else 1, rows):
+        window = array[start : start + rows] if array.ndim else array
+        with np.errstate(over="ignore"):
+            narrowed = window.astype(dtype, copy=False)
+        yield start, window, narrowed
