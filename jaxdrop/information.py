@@ -7,6 +7,7 @@ import math
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 Values = TypeVar("Values", np.ndarray, jax.Array)
@@ -33,3 +34,8 @@ def gaussian_log_density(mean: Values, variance: Values, targets: Values) -> Val
     """Return log N(target; mean, variance) for each entry."""
     squares = (targets - mean) ** 2 / variance
     return -(squares + squares.__array_namespace__().log(math.tau * variance)) / 2
+
+
+def safe_sqrt(variance: jax.Array | float) -> jax.Array:
+    """Return a square root whose gradient at 0 is 0, and not infinite."""
+    return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))

@@ -1,0 +1,18 @@
+"""Heads, which say what distribution a model's outputs stand for."""
+
+from jaxdrop.heads.classes import Bernoulli, Probabilities, Softmax
+from jaxdrop.heads.gaussian import Gaussian, LogVarianceGaussian, PointForecast
+from jaxdrop.heads.head import Head, check_head
+from jaxdrop.heads.poisson import Poisson
+
+__all__ = [
+    "Bernoulli",
+    "Gaussian",
+    "Head",
+    "LogVarianceGaussian",
+    "PointForecast",
+    "Poisson",
+    "Probabilities",
+    "Softmax",
+    "check_head",
+]
