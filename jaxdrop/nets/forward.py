@@ -1,77 +1,95 @@
-"""A net is a deterministic function of parameters, inputs and masks."""
+"""A net is a deterministic function of parameters, inputs and masks.
 
-import functools
+Training, the mean net and the ensembles differ only in how they choose the masks.
+"""
+
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Key, UInt32
 
+from jaxdrop.checks import Shape
 from jaxdrop.keys import fast_key
-from jaxdrop.nets.layers import Shape
-from jaxdrop.nets.net import Net, Params, Step
+from jaxdrop.nets.layers import Choice, Step, Weights
 from jaxdrop.nets.noise import Noise
 
-Masks = Sequence[Any]
+Masks = Sequence[Array]
+Shaped = Array | jax.ShapeDtypeStruct
 
 
-def as_float(x: Array) -> Array:
-    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+class Site(NamedTuple):
+    """A place in a net that takes a mask: the noise layer, its weights and its input's shape."""
+
+    noise: Noise
+    weights: Weights
+    shape: Shape
 
 
-def trace(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> list[Array]:
-    """The input, followed by each step's output."""
-    needed = count_noise(steps)
-    if masks is not None and len(masks) != needed:
-        raise ValueError(f"masks must hold {needed} arrays, one a noise layer, got {len(masks)}")
-    values, unused = [as_float(x)], enumerate(masks or ())
+def trace(steps: Sequence[Step], x: Array, choose: Choice | None = None) -> list[Array]:
+    """Return the input, followed by each step's output. Without a choice, this is the mean net."""
+    values = [x]
     for layer, weights in steps:
-        x = values[-1]
-        if masks is not None and isinstance(layer, Noise):
-            index, mask = next(unused)
-            pairs = zip(mask.shape[::-1], x.shape[::-1], strict=False)
-            if mask.ndim > x.ndim or any(size not in (1, full) for size, full in pairs):
-                raise ValueError(f"masks[{index}] must broadcast to {x.shape}, got {mask.shape}")
-            values.append(layer.multiply(x, mask))
-        else:
-            values.append(layer(weights, x))
+        values.append(layer.forward(weights, values[-1], choose))
     return values
 
 
 def run(steps: Sequence[Step], x: Array, masks: Masks | None = None) -> Array:
-    return trace(steps, x, masks)[-1]
+    """Return the last step's output under these masks, or at their means."""
+    return trace(steps, x, in_order(steps, masks))[-1]
 
 
-def mean_outputs(x: Array, net: Net, params: Params) -> Array:
-    return run(net.steps(params), x)
+def in_order(steps: Sequence[Step], masks: Masks | None) -> Choice | None:
+    """Return the choice that gives the noise layers these masks, one after another."""
+    if masks is None:
+        return None
+    if len(masks) != (needed := count_noise(steps)):
+        raise ValueError(f"masks must hold {needed} arrays, one a noise layer, got {len(masks)}")
+    unused = enumerate(masks)
+
+    def choose(noise: Noise, weights: Weights, shape: Shape) -> Array:
+        index, mask = next(unused)
+        pairs = zip(mask.shape[::-1], shape[::-1], strict=False)
+        if mask.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
+            raise ValueError(f"masks[{index}] must broadcast to {shape}, got {mask.shape}")
+        return mask
+
+    return choose
 
 
-def shapes(steps: Sequence[Step], x: Array | jax.ShapeDtypeStruct) -> list[Shape]:
-    """The shapes of `trace`, found without computing it."""
-    return [value.shape for value in jax.eval_shape(functools.partial(trace, steps), x)]
+def find_sites(steps: Sequence[Step], x: Shaped) -> list[Site]:
+    """Return every place that takes a mask, nested ones too, for inputs like `x`."""
+    sites = []
+
+    def note(noise: Noise, weights: Weights, shape: Shape) -> Array:
+        sites.append(Site(noise, weights, shape))
+        return jnp.ones(())
+
+    jax.eval_shape(lambda x: trace(steps, x, note), x)
+    return sites
 
 
-def draw(key: PRNGKeyArray, steps: Sequence[Step], x: Any) -> list[Array]:
-    """A mask for each noise layer among the steps, for inputs like `x`."""
-    return draw_each(jax.random.split(key, count_noise(steps)), steps, x)
-
-
-def draw_each(keys: PRNGKeyArray, steps: Sequence[Step], x: Any) -> list[Array]:
-    """As `draw`, with a key for each noise layer."""
-    places = zip(steps, shapes(steps, x), strict=False)
-    noisy = [(step, shape) for step, shape in places if isinstance(step.layer, Noise)]
+def draw(
+    keys: Key[Array, " sites"] | UInt32[Array, "sites words"], sites: Sequence[Site]
+) -> list[Array]:
+    """Draw a mask for each site, each with its own key."""
     return [
-        layer.sample(fast_key(keys[i]) if layer.draws_fast else keys[i], weights, shape)
-        for i, ((layer, weights), shape) in enumerate(noisy)
+        noise.sample(fast_key(keys[i]) if noise.draws_fast else keys[i], weights, shape)
+        for i, (noise, weights, shape) in enumerate(sites)
     ]
 
 
+def shapes(steps: Sequence[Step], x: Shaped) -> list[Shape]:
+    """Return the shapes of `trace`, without computing it."""
+    return [value.shape for value in jax.eval_shape(lambda x: trace(steps, x), x)]
+
+
 def count_noise(steps: Sequence[Step]) -> int:
-    return sum(isinstance(layer, Noise) for layer, _ in steps)
+    return sum(len(layer.noises) for layer, _ in steps)
 
 
 def split_at_noise(steps: Sequence[Step]) -> tuple[Sequence[Step], Sequence[Step]]:
-    """The steps before the first noise layer, which all sub-networks share, and the rest."""
-    first = next((i for i, step in enumerate(steps) if isinstance(step.layer, Noise)), len(steps))
+    """Return the steps before the first noise, which all sub-networks share, and the rest."""
+    first = next((i for i, (layer, _) in enumerate(steps) if layer.noises), len(steps))
     return steps[:first], steps[first:]

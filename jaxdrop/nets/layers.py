@@ -1,60 +1,95 @@
-"""Deterministic layers. Each owns its forward rule and, if it has one, its rule for moments."""
+"""What every layer can do. Each owns its forward rule, and the rules that follow from it."""
 
-import functools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxdrop.checks import check_count
-from jaxdrop.nets import gaussian_moments
-from jaxdrop.nets.spec import Spec
+from jaxdrop import jaxprs
+from jaxdrop.checks import Scalar, Shape
+from jaxdrop.runner.programs import is_ours
+from jaxdrop.runner.streams import with_rows
+from jaxdrop.spec import Spec
 
-Shape = tuple[int, ...]
-Weights = Any  # one layer's entry in `params`, or None for a layer that has no weights
+if TYPE_CHECKING:
+    from jaxdrop.nets.noise import Noise
 
-_NAMES = "relu relu6 sigmoid softplus soft_sign silu leaky_relu elu celu selu gelu mish hard_tanh"
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    **{name: getattr(jax.nn, name) for name in _NAMES.split()},
-    "tanh": jnp.tanh,
-    "sin": jnp.sin,
+#: One layer's entry in `params`, or None if the layer has no weights.
+Weights: TypeAlias = PyTree
+#: A choice of masks: it gives a noise layer the mask for an input of some shape.
+Choice = Callable[["Noise", Weights, Shape], Array]
+
+AT_MEAN = "noise at its mean"  # This marks a noise layer's output in a trace.
+_PRIME = 7919  # No other axis is likely to be a multiple of this many rows.
+# A subclass that replaces a rule on the left cannot inherit the rules that were derived from it.
+_DERIVED_RULES = {
+    "__call__": ("moments", "homogeneous", "absorb"),
+    "product": ("moments", "absorb"),
+    "multiply": ("moments",),
+    "sample": ("variance", "outcome"),
 }
 
 
 class Moments(NamedTuple):
     """A layer's output, seen as a linear map of its input plus independent noise of its own.
 
-    `linear` is that map or, where each unit depends on one input, the slopes.
+    Attributes:
+        mean: The mean of each output.
+        variance: The variance of each output.
+        linear: The linear map or, where each unit depends on one input, the slopes.
+        own_variance: The variance of the layer's own noise.
     """
 
     mean: Array
     variance: Array
-    linear: Callable[[Array], Array] | Array | float
-    own_variance: Array | float = 0.0
+    linear: Callable[[Array], Array] | Scalar
+    own_variance: Scalar = 0.0
+
+
+class Step(NamedTuple):
+    """A layer beside its weights."""
+
+    layer: "Layer"
+    weights: Weights
 
 
 class Layer(Spec):
-    """Subclass this as a frozen dataclass, with `__call__` and, if it has weights, `init`."""
+    """A step of a net. Subclass it as a frozen dataclass, with `__call__` and perhaps `init`."""
 
     #: Whether layer(c * x) = c * layer(x) for c > 0, which lets a mask's mean pass through.
     homogeneous: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        replaced = () if is_ours(cls) else _DERIVED_RULES.keys() & vars(cls)
+        for name in {name for rule in replaced for name in _DERIVED_RULES[rule]} - {*vars(cls)}:
+            owners = [base for base in cls.__mro__ if name in vars(base)]
+            if owners:
+                setattr(cls, name, vars(owners[-1])[name])
+
     @property
     def has_weights(self) -> bool:
         return type(self).init is not Layer.init
+
+    @property
+    def noises(self) -> tuple["Noise", ...]:
+        """The noise layers in this one, in the order in which they ask for masks."""
+        return ()
 
     def init(self, key: PRNGKeyArray, shape: Shape) -> Weights:
         """Draw the weights for inputs of this shape."""
         return None
 
     def __call__(self, weights: Weights, x: Array) -> Array:
-        """The outputs for a batch, in which no row may depend on another."""
+        """Return the outputs for a batch, with any masks at their means."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(weights, x)")
+
+    def forward(self, weights: Weights, x: Array, choose: Choice | None) -> Array:
+        """Return the outputs under the masks that `choose` gives, or at their means for None."""
+        if is_ours(type(self)):
+            return self(weights, x)
+        return row_by_row(self, lambda x: self(weights, x), x)
 
     def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
         """Carry each unit's mean and variance through the layer, for `moment_ensemble`."""
@@ -63,104 +98,30 @@ class Layer(Spec):
             "use sample_ensemble, or give the layer a `moments` method"
         )
 
+    def without_noise(self, weights: Weights) -> list[Step]:
+        """Return steps without noise layers that compute the same as `__call__`."""
+        return [Step(self, weights)]
 
-class Affine(Layer):
-    """A layer that computes product(x, w) + b, with its output units on the last axis of w."""
+    def absorb(self, weights: Weights, factor: Scalar) -> Weights | None:
+        """Return weights that act as if the input were multiplied by `factor`, if there are any."""
+        return None
 
-    def product(self, x: Array, w: Array) -> Array:
-        raise NotImplementedError
+    def after_update(self, weights: Weights, updated: Weights) -> Weights:
+        """Return the weights to go on training with, after the optimiser has updated them."""
+        return updated
 
-    def weight_shape(self, shape: Shape) -> Shape:
-        raise NotImplementedError
 
-    def init(self, key: PRNGKeyArray, shape: Shape) -> Weights:
-        *fan_in, units = size = self.weight_shape(shape)
-        flat = jax.random.normal(key, (math.prod(size),))  # which compiles three times as fast
-        w = flat.reshape(size) / math.sqrt(math.prod(fan_in))
-        return {"w": w, "b": jnp.zeros(units, w.dtype)}
-
-    def __call__(self, weights: Weights, x: Array) -> Array:
-        w, b, expected = weights["w"], weights["b"], self.weight_shape(x.shape)
-        if w.shape != expected or b.shape != expected[-1:]:
-            raise ValueError(
-                f"x does not fit params: {self} got {x.shape[-1]} features, which need w of shape "
-                f"{expected} and b of shape {expected[-1:]}, but params has {w.shape} and {b.shape}"
-            )
-        return self.product(x, w) + b
-
-    def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
-        w = weights["w"]
-        return Moments(
-            self(weights, mean), self.product(variance, w**2), lambda x: self.product(x, w)
+def row_by_row(layer: Layer, function: Callable[..., Array], *inputs: Array) -> Array:
+    """Call a user's code on each row alone, so that padding and chunks cannot change a result."""
+    jaxpr = jax.make_jaxpr(lambda *inputs: function(*inputs))(*with_rows(inputs, _PRIME))
+    if jaxprs.combines_along(jaxpr, _PRIME):
+        raise ValueError(
+            f"{layer} uses statistics of the batch, so a row's result would depend on the other "
+            "rows; use LayerNorm, or keep fixed statistics in the layer"
         )
-
-
-@dataclass(frozen=True)
-class Dense(Affine):
-    """x @ w + b. Weights start with variance 1 / inputs, and biases at 0."""
-
-    units: int
-
-    def __post_init__(self) -> None:
-        vars(self)["units"] = check_count("units", self.units)
-
-    def weight_shape(self, shape: Shape) -> Shape:
-        return shape[-1], self.units
-
-    def product(self, x: Array, w: Array) -> Array:
-        return x @ w
-
-
-@dataclass(frozen=True)
-class Activation(Layer):
-    """Apply any function of an array, or a usual one by its name, such as "relu" or "tanh"."""
-
-    function: str | Callable[[Array], Array]
-
-    def __post_init__(self) -> None:
-        if not callable(self.function) and self.function not in ACTIVATIONS:
-            raise ValueError(
-                f"activation must be a function or one of {list(ACTIVATIONS)}, "
-                f"got {self.function!r}"
-            )
-
-    def __call__(self, weights: Weights, x: Array) -> Array:
-        return (ACTIVATIONS[self.function] if isinstance(self.function, str) else self.function)(x)
-
-    def is_elementwise(self, units: int) -> bool:
-        """Whether all units go through one and the same function, each on its own."""
-        return isinstance(self.function, str) or _is_elementwise(self.function, units)
-
-    def moments(self, weights: Weights, mean: Array, variance: Array) -> Moments:
-        if not self.is_elementwise(mean.shape[-1]):
-            return super().moments(weights, mean, variance)
-        if self.function in ("relu", jax.nn.relu):
-            mean, total, slope = gaussian_moments.of_relu(mean, variance)
-        else:
-            mean, total, slope = gaussian_moments.of(lambda x: self(None, x), mean, variance)
-        unexplained = jnp.maximum(total - slope**2 * variance, 0)
-        return Moments(mean, total, slope, unexplained)
-
-
-@functools.lru_cache(maxsize=64)
-def _is_elementwise(function: Callable[[Array], Array], units: int) -> bool:
-    """Try it: a softmax or a slope for each unit gives other values when laid out as a column."""
-    row = np.linspace(-5, 7, units, dtype=np.float32)[None]
-    with jax.ensure_compile_time_eval():
-        try:
-            whole, apart = function(jnp.asarray(row)), function(jnp.asarray(row.T))
-            return apart.shape == row.T.shape and np.allclose(
-                whole, apart.T, atol=1e-6, equal_nan=True
-            )
-        except (TypeError, ValueError, AssertionError):  # it needs units side by side, or is traced
-            return False
-
-
-@dataclass(frozen=True)
-class Scale(Layer):
-    """Multiply by a constant: what `mean_net` leaves where no weights can absorb a mask's mean."""
-
-    factor: float | Array
-
-    def __call__(self, weights: Weights, x: Array) -> Array:
-        return x * self.factor
+    if any(equation.params.get("name") == AT_MEAN for equation in jaxprs.equations(jaxpr)):
+        raise ValueError(
+            f"{layer} calls a noise layer, whose masks would never be drawn; subclass jd.Nested "
+            "so that its noise counts, or remove the noise with jd.mean_net"
+        )
+    return jax.vmap(lambda *row: function(*(part[None] for part in row))[0])(*inputs)
