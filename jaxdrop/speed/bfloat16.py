@@ -6,21 +6,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxdrop.engine.xla import apart
-from jaxdrop.nets.layers import Dense
-from jaxdrop.nets.net import Step
+from jaxdrop.cpu import isolate
+from jaxdrop.nets.dense import Dense
+from jaxdrop.nets.layers import Layer
+from jaxdrop.nets.nested import Nested
 
-WIDE = 64  # units: in narrower layers, saving arithmetic costs more than it gains
-
-
-def rounded(steps: Sequence[Step]) -> list[Step]:
-    return [
-        Step(_Rounded(layer.units) if type(layer) is Dense else layer, weights)
-        for layer, weights in steps
-    ]
+WIDE = 64  # In layers of fewer units, saving arithmetic costs more than it gains.
 
 
-class _Rounded(Dense):
+def with_bfloat16(layers: Sequence[Layer]) -> list[Layer]:
+    """Return the same layers, in which every wide dense one rounds its factors."""
+
+    def rounded(layer: Layer) -> Layer:
+        if isinstance(layer, Nested):
+            return layer.with_layers(with_bfloat16(layer.layers))
+        return _RoundedDense(layer.units) if type(layer) is Dense else layer
+
+    return list(map(rounded, layers))
+
+
+class _RoundedDense(Dense):
     def product(self, x: Array, w: Array) -> Array:
         if min(w.shape) < WIDE or not x.dtype == w.dtype == jnp.float32:
             return x @ w
@@ -47,4 +52,4 @@ _product.defvjp(_forward, _backward)
 
 def _multiply(axes: str, left: Array, right: Array) -> Array:
     # XLA must not fold a transposition into the left factor: on a CPU that is slow, or fails.
-    return apart(lambda: jnp.einsum(axes, left, right, preferred_element_type=jnp.float32))
+    return isolate(lambda: jnp.einsum(axes, left, right, preferred_element_type=jnp.float32))
