@@ -1,1 +1,1 @@
-"""Three ways to average over masks (sampled, exact, closed form) that share one result type."""
+"""A model's average over its masks: sampled, exact or in closed form."""

@@ -2,42 +2,63 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array
+from jaxtyping import Array, Bool, PyTree
+from numpy.typing import ArrayLike
 
-from jaxdrop.engine.devices import as_mesh
-from jaxdrop.engine.rows import CELLS, count_cells, even_chunk, map_rows
-from jaxdrop.engine.rowwise import rowwise
-from jaxdrop.engine.streams import like
-from jaxdrop.engine.xla import describe
-from jaxdrop.ensemble.models import NetModel, as_model, as_targets, cost
+from jaxdrop.checks import Shape
+from jaxdrop.ensemble.entry import run_ensemble
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.ensemble.summary import Summary, finite_vetoes, outputs_first, pool, summarize
+from jaxdrop.ensemble.summary import (
+    Observed,
+    Summary,
+    arrange_outputs,
+    arrange_targets,
+    pool,
+    summarize,
+)
+from jaxdrop.heads import Head
+from jaxdrop.heads.targets import Targets
+from jaxdrop.models.footprint import Footprint
+from jaxdrop.models.inputs import as_inputs, as_model
+from jaxdrop.models.model import NetModel
 from jaxdrop.nets import forward
-from jaxdrop.nets.heads import Head
-from jaxdrop.nets.layers import Dense, Shape
-from jaxdrop.nets.net import Net, Params, Step, check_net
+from jaxdrop.nets.layers import Step
+from jaxdrop.nets.nested import Params
+from jaxdrop.nets.net import Net, check_net
 from jaxdrop.nets.noise import Noise
+from jaxdrop.runner.compiling import analyze
+from jaxdrop.runner.devices import as_mesh
+from jaxdrop.runner.rows import CELLS, Task
+from jaxdrop.runner.streams import first_batch, with_rows
+from jaxdrop.speed.sub_networks import multiplies_into_dense, outputs_by_mask
 
 MAX_UNITS = 28
-_AFFORDABLE = 2**32  # values computed after the last noise layer
-_TOGETHER_BITS, _LOOP_BITS = 10, 6  # short nested sums keep float32 accurate over 2^28 terms
+_AFFORDABLE = 2**32  # Computing this many values after the last noise layer takes seconds.
+_TOGETHER_BITS, _LOOP_BITS = 10, 6  # Short nested sums keep float32 accurate over 2^28 terms.
 
 Branch = Callable[[Array], tuple[Summary, Array]]
 
 
 def exact_ensemble(
-    net: Net, params: Params, x: Any, *, y: Any = None, mesh: Mesh | None = None
+    net: Net,
+    params: Params,
+    x: PyTree,
+    *,
+    y: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    mesh: Mesh | None = None,
 ) -> Ensemble:
     """Evaluate all 2^H sub-networks of a net with H droppable units, weighted by probability.
 
-    H may be at most 28. Time grows as 2^H times the rows; memory does not. Nothing is assumed
-    about the mean net, so this can check it. `y` adds `log_likelihood`, and the devices of a `mesh`
-    divide the rows.
+    H may be at most 28. Time grows as 2^H times the rows, and memory does not. Nothing is assumed
+    about the mean net, so this can check it. The arguments are those of `sample_ensemble`.
+
+    Returns:
+        The ensemble, with no error but rounding.
 
     >>> import jaxdrop as jd
     >>> x, net = jnp.ones((5, 4)), jd.mlp((9,), 3)
@@ -47,82 +68,99 @@ def exact_ensemble(
     True
     """
     check_net(net)
-    model, x = as_model(net, params, x, None)
-    units = count_units(net, params, x)
-    if units > MAX_UNITS:
-        raise ValueError(
-            f"net has 2^{units} sub-networks, and exact_ensemble evaluates at most "
-            f"2^{MAX_UNITS}; use sample_ensemble"
-        )
-    # Many masks fill the processor by themselves, so small chunks waste less on padding.
-    spent = cost(model, x, 2**units, copies=2 ** min(units, 16))
-    return _exact(x, as_targets(model, x, y), model, units, cost=spent, mesh=as_mesh(mesh))
+    model = as_model(net, params, None)
+    x = as_inputs(model, x, where)
+
+    def plan(model: NetModel, footprint: Footprint) -> Task:
+        units = analyze(_count_units, model, first_batch(x))
+        if units > MAX_UNITS:
+            raise ValueError(
+                f"net has 2^{units} sub-networks, and exact_ensemble evaluates at most "
+                f"2^{MAX_UNITS}; use sample_ensemble"
+            )
+        width = max(footprint.width, footprint.outputs * 2 ** min(units, _TOGETHER_BITS))
+        return Task(_exact, (model, footprint), width, 2 ** max(units - _TOGETHER_BITS, 0))
+
+    return run_ensemble(plan, model, x, y, where, as_mesh(mesh))  # type: ignore[arg-type]
 
 
-def is_affordable(net: Net, params: Params, x: Array) -> bool:
-    """Whether `exact_ensemble` can list this net's masks, and would take only seconds."""
-    steps = net.steps(params)
-    noisy = [index for index, (layer, _) in enumerate(steps) if isinstance(layer, Noise)]
-    if any(type(steps[index].layer).outcome is Noise.outcome for index in noisy):
+def is_affordable(model: NetModel, x: Array) -> bool:
+    """Return whether `exact_ensemble` can list this net's masks, and would take only seconds."""
+    noises = [noise for layer in model.net.layers for noise in layer.noises]
+    if any(type(noise).outcome is Noise.outcome for noise in noises):
         return False
-    units = count_units(net, params, x)
-    each = (
-        sum(map(math.prod, forward.shapes(steps, like(x))[min(noisy[-1] + 2, len(steps)) :]))
-        if noisy
-        else 1
+    units = _count_units(model, x)
+    last = max((i for i, layer in enumerate(model.net.layers) if layer.noises), default=0)
+    shapes = forward.shapes(model.steps, jax.eval_shape(model.as_input, x))
+    # The work is in the layers after the last noise, or else in that layer itself.
+    cells = sum(map(math.prod, shapes[last + 2 :] or shapes[-1:]))
+    return units <= MAX_UNITS and 2**units * cells <= _AFFORDABLE
+
+
+def _count_units(model: NetModel, x: Array) -> int:
+    """Return H, the number of units that can be dropped."""
+    return sum(map(math.prod, _mask_shapes(model.sites(with_rows(x, 1)))))
+
+
+def _mask_shapes(sites: Sequence[forward.Site]) -> list[Shape]:
+    masks = jax.eval_shape(
+        lambda: forward.draw(jax.random.split(jax.random.key(0), len(sites)), sites)
     )
-    return units <= MAX_UNITS and 2**units * len(x) * each <= _AFFORDABLE
+    return [mask.shape for mask in masks]
 
 
-def count_units(net: Net, params: Params, x: Any) -> int:
-    """H, the number of units that can be dropped."""
-    return count_cells(describe(_some_masks, like(x), net, params)[0])
-
-
-def _some_masks(x: Array, net: Net, params: Params) -> list[Array]:
-    return forward.draw(jax.random.key(0), net.steps(params), x)
-
-
-@rowwise(0, 0)
-def _exact(x: Array, y: Array | None, model: NetModel, units: int) -> Ensemble:
-    steps = model.net.steps(model.params)
-    sizes = [math.prod(shape) for shape in forward.shapes(steps, x[:1])]
-    # Leave room for 1,024 masks at a time: sums over them are where the time goes.
-    chunk = even_chunk(len(x), CELLS // max(*sizes, sizes[-1] * min(2**units, 1024)))
+def _exact(model: NetModel, footprint: Footprint, x: Array, targets: Targets | None) -> Ensemble:
+    head, shape = model.head, (len(x), *footprint.shape)
+    x = model.as_input(x)
     with jax.default_matmul_precision("highest"):
-        summary = map_rows(lambda rows: _descend(model.head, steps, *rows), (x, y), chunk, axis=1)
-    return from_summary(summary, 2**units)
+        summary = _descend(head, model.steps, x, arrange_targets(head, targets, shape))
+    return from_summary(head, summary, head.places(shape), 2 ** _count_units(model, x))
 
 
-def _descend(head: Head, steps: Sequence[Step], x: Array, y: Array | None) -> Summary:
-    """The summary, for each row of `x`, of all the sub-networks of `steps`."""
+def _descend(head: Head, steps: Sequence[Step], x: Array, observed: Observed | None) -> Summary:
+    """Return the summary of all the sub-networks of `steps`, for each row of `x`."""
     shared, noisy = forward.split_at_noise(steps)
     x = forward.run(shared, x)
     x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
     if not noisy:
-        return summarize(head, finite_vetoes(outputs_first(x)), y)
-    (noise, weights), rest = noisy[0], noisy[1:]
-    shape = _mask_shape(noisy[0], x)
-    units = math.prod(shape)
+        return summarize(head, arrange_outputs(head, x), observed)
+    sites = forward.find_sites(noisy[:1], with_rows(x, 1))
+    shapes = _mask_shapes(sites)
+    units = sum(map(math.prod, shapes))
     # The low bits of a mask's number are evaluated together, and the high bits in loops.
-    room = CELLS // max(len(x) * _cells_per_mask(noisy, x), units)
+    room = CELLS // max(len(x) * _cells_per_mask(noisy, with_rows(x, 1)), units)
     together = min(units, _TOGETHER_BITS, max(room, 1).bit_length() - 1)
 
     def branch(high: Array) -> tuple[Summary, Array]:
         numbers = (high << together) + jnp.arange(2**together)
         kept = (numbers[:, None] >> jnp.arange(units)) & 1 == 1
-        masks, chances = jax.vmap(noise.outcome, (None, 0))(weights, kept)
-        if _is_last(noisy, x):
-            outputs = _outputs_by_mask(rest[0], x, masks.astype(x.dtype))
-            summary = summarize(head, outputs, None if y is None else y[:, None])
-            return pool(summary, chances, axis=-1), chances.sum()
-        masked = jax.vmap(noise.multiply, (None, 0))(x, masks.reshape(-1, *shape))
-        targets = None if y is None else jnp.tile(y, (len(masks),) + (1,) * (y.ndim - 1))
-        below = _descend(head, rest, jax.lax.collapse(masked, 0, 2), targets)
-        apart = {n: a.reshape(len(a), len(masks), len(x), *a.shape[2:]) for n, a in below.items()}
-        return pool(apart, chances, axis=1), chances.sum()
+        masks, chances = jax.vmap(lambda kept: _outcome(sites, shapes, kept))(kept)
+        if _is_last(noisy, x.shape):
+            by_unit = jnp.broadcast_to(masks[0].reshape(len(kept), -1), (len(kept), x.shape[1]))
+            outputs = outputs_by_mask(noisy[1], x, by_unit)
+            each = summarize(head, outputs, jax.tree.map(lambda a: a[..., None], observed))
+            return pool(each, chances, axis=-1), chances.sum()
+        # The rows under each of these masks are the rows of the next level of the tree.
+        masked = jax.lax.collapse(jax.vmap(lambda m: forward.run(noisy[:1], x, m))(masks), 0, 2)
+        repeated = jax.tree.map(lambda a: jnp.tile(a, len(kept)), observed)
+        below = _descend(head, noisy[1:], masked, repeated)
+        each = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], len(kept), -1), below)
+        return pool(each, chances, axis=-2), chances.sum()
 
     return _loop(branch, units - together, jnp.int32(0))[0]
+
+
+def _outcome(
+    sites: Sequence[forward.Site], shapes: Sequence[Shape], kept: Bool[Array, " units"]
+) -> tuple[list[Array], Array]:
+    """Return the masks that keep these units of a layer's sites, and their joint probability."""
+    masks: list[Array] = []
+    chance = jnp.ones(())
+    for (noise, weights, _), shape in zip(sites, shapes, strict=True):
+        own, kept = jnp.split(kept, [math.prod(shape)])
+        mask, probability = noise.outcome(weights, own)
+        masks, chance = [*masks, mask.reshape(shape)], chance * probability
+    return masks, chance
 
 
 def _loop(branch: Branch, bits: int, high: Array) -> tuple[Summary, Array]:
@@ -131,38 +169,25 @@ def _loop(branch: Branch, bits: int, high: Array) -> tuple[Summary, Array]:
         return branch(high)
     here = min(bits, _LOOP_BITS)
     numbers = (high << here) + jnp.arange(2**here, dtype=high.dtype)
-    summaries, chances = jax.lax.map(lambda number: _loop(branch, bits - here, number), numbers)
-    return pool(summaries, chances, axis=0), chances.sum()
+    each, chances = jax.lax.map(lambda number: _loop(branch, bits - here, number), numbers)
+    each = jax.tree.map(lambda a: jnp.moveaxis(a, 0, -2), each)
+    return pool(each, chances, axis=-2), chances.sum()
 
 
-def _outputs_by_mask(dense: Step, x: Array, masks: Array) -> Array:
-    """The last layer's outputs for all masks, as one product: (outputs, rows, masks)."""
-    contributions = dense.weights["w"].T[:, None, :] * x
-    bias = jnp.broadcast_to(dense.weights["b"][:, None, None], (*contributions.shape[:2], 1))
-    # The bias joins as a unit that is always kept, which saves a pass over the result.
-    terms = jax.lax.collapse(jnp.concatenate([contributions, bias], axis=-1), 0, 2)
-    outputs = terms @ jnp.pad(masks, ((0, 0), (0, 1)), constant_values=1).T
-    return outputs.reshape(-1, len(x), len(masks))
+def _is_last(noisy: Sequence[Step], shape: Shape) -> bool:
+    return len(noisy) == 2 and multiplies_into_dense(noisy, shape)
 
 
-def _is_last(noisy: Sequence[Step], x: Any) -> bool:
-    usual = type(noisy[0].layer).multiply is Noise.multiply and len(x.shape) == 2
-    return usual and len(noisy) == 2 and type(noisy[1].layer) is Dense
-
-
-def _mask_shape(step: Step, x: Any) -> Shape:
-    row = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
-    return jax.eval_shape(lambda row: forward.draw(jax.random.key(0), [step], row)[0], row).shape
-
-
-def _cells_per_mask(noisy: Sequence[Step], x: Any) -> int:
-    """The values that one row needs under one mask, if all later masks are taken together."""
+def _cells_per_mask(noisy: Sequence[Step], row: jax.ShapeDtypeStruct) -> int:
+    """Return the values that a row needs under one mask, if all later masks are taken together."""
     between, later = forward.split_at_noise(noisy[1:])
-    shapes = forward.shapes(between, jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype))
-    if _is_last(noisy, x):
+    shapes = forward.shapes([noisy[0], *between], row)
+    if _is_last(noisy, row.shape):
         return shapes[-1][-1]
-    cells = max(math.prod(shape) for shape in shapes)
+    inner = [site.shape for site in forward.find_sites(noisy[:1], row)]
+    cells = max(map(math.prod, shapes + inner))
     if not later:
         return cells
-    x = jax.ShapeDtypeStruct(shapes[-1], x.dtype)
-    return max(cells, 2 ** math.prod(_mask_shape(later[0], x)) * _cells_per_mask(later, x))
+    row = jax.ShapeDtypeStruct(shapes[-1], row.dtype)
+    units = sum(map(math.prod, _mask_shapes(forward.find_sites(later[:1], row))))
+    return max(cells, 2**units * _cells_per_mask(later, row))

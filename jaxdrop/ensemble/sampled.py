@@ -1,68 +1,81 @@
 """The ensemble over sampled masks."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from numpy.typing import ArrayLike
 
 from jaxdrop.checks import check_count, check_key, check_positive
-from jaxdrop.engine.costs import chunk_size
-from jaxdrop.engine.devices import as_mesh
-from jaxdrop.engine.rows import count_rows, map_rows
-from jaxdrop.engine.rowwise import in_chunks, rowwise
-from jaxdrop.engine.streams import known_rows
-from jaxdrop.ensemble.blocks import BLOCKS, Sampler, Sampling, block_sizes, member_keys
-from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
-from jaxdrop.ensemble.result import Blocks, Ensemble, from_blocks, join
-from jaxdrop.ensemble.summary import Summary
+from jaxdrop.ensemble.blocks import Sampling, sample
+from jaxdrop.ensemble.entry import run_ensemble
+from jaxdrop.ensemble.members import BLOCKS, MAX_MEMBERS, block_sizes, member_keys, members_on
+from jaxdrop.ensemble.result import Blocks, Ensemble
 from jaxdrop.ensemble.tolerance import STAGE, sample_until
-from jaxdrop.nets.heads import Head
+from jaxdrop.heads import Head
+from jaxdrop.models.footprint import Footprint, prepare
+from jaxdrop.models.inputs import as_inputs, as_model
+from jaxdrop.models.model import Function, Model
 from jaxdrop.nets.net import Net
+from jaxdrop.runner import devices
+from jaxdrop.runner import rows as runner
+from jaxdrop.runner.compiling import analyze
+from jaxdrop.runner.streams import known_rows
 
-_USUAL, _MOST_WITH_TOLERANCE = 128, 16_384  # members
-_KEPT_CELLS = 2**26  # the blocks are kept by default up to about this many values
+_USUAL_MEMBERS, _MOST_WITH_TOLERANCE = 128, 16_384
+_KEPT_CELLS = 2**26  # By default the blocks are kept up to this many values.
+_LARGE_OUTPUTS = 2**18  # A row with more outputs is sampled one block at a time.
 
 
 def sample_ensemble(
     key: PRNGKeyArray,
-    model: Net | Callable[..., Array],
-    params: Any,
-    x: Any,
+    model: Net | Function,
+    params: PyTree,
+    x: PyTree,
     *,
     members: int | None = None,
     stratified: bool = True,
     tolerance: float | None = None,
-    y: Any = None,
+    y: ArrayLike | None = None,
+    where: ArrayLike | None = None,
     head: Head | None = None,
+    keep: Collection[str] | None = None,
     keep_blocks: bool | None = None,
     mesh: Mesh | None = None,
 ) -> Ensemble:
-    """Average a model over sampled masks. Each member is one sub-network for all rows.
+    """Average a model over sampled masks, which is known as MC dropout.
 
-    Memory does not grow with `members`, and a row's result does not depend on the other rows.
+    Each member is one sub-network for all rows, so a row's result does not depend on the other
+    rows. Memory does not grow with `members`.
 
     Args:
         key: Chooses the members.
-        model: A net, or `fn(key, params, row)` that returns one row's logits on its last axis.
+        model: A net, or `fn(key, params, row)` that returns one row's outputs.
         params: The net's parameters, or any pytree that `fn` takes.
         x: The rows, or an iterable of batches of them. For `fn`, rows may also be a tuple or a
-            dict of arrays.
-        members: How many sub-networks; 128 by default. With `tolerance` it is the most that a
-            row may use; 16,384 by default.
+            dict of arrays, such as a tokenizer's output, and batches may differ in length.
+        members: How many sub-networks: 128 by default, and at most 2^24. With `tolerance` it is
+            the most that a row may use, which is 16,384 by default.
         stratified: Spread the masks evenly, which needs several times fewer members for the
             same error and biases nothing. False draws them independently.
         tolerance: Stop each row once all its standard errors are below this.
         y: Labels or targets, to get `log_likelihood`.
-        head: What the outputs of `fn` mean: `Softmax()` by default, `Gaussian(...)` to regress.
+        where: False where `y` is padding, whatever it holds there.
+        head: What the outputs of `fn` mean, which is `Softmax()` by default.
+        keep: The only fields to compute, such as ("entropy", "mutual_information"), for outputs
+            that are too large to keep.
         keep_blocks: Whether to keep what `jackknife` needs. By default, if that is known to be
-            under about 270 MB.
+            under about 270 MB and a row has at most 2^18 outputs.
         mesh: Devices that divide the rows. An axis named "members" divides the members instead.
+
+    Returns:
+        The members' means, their uncertainty, and the standard error of sampling.
 
     >>> import jaxdrop as jd
     >>> key, x, net = jax.random.key(0), jnp.ones((5, 4)), jd.mlp((9,), 3)
@@ -71,91 +84,124 @@ def sample_ensemble(
     """
     check_key(key)
     if members is None:
-        members = _USUAL if tolerance is None else _MOST_WITH_TOLERANCE
-    members, mesh = check_count("members", members), as_mesh(mesh, members=True)
-    wrapped, x = as_model(model, params, x, head)
-    y = as_targets(wrapped, x, y)
-    if keep_blocks is None:
-        cells = 2 * BLOCKS * math.prod(wrapped.footprint(x).shape)
-        keep_blocks = (known_rows(x) or math.inf) * cells <= _KEPT_CELLS
-    limit, stages = None, 1
-    if tolerance is not None:
-        check_positive("tolerance", tolerance)
-        limit, stages = jnp.asarray(tolerance), math.ceil(members / STAGE)
-    sizes = tuple(block_sizes(members // stages).tolist())
-    sampling = Sampling(sizes, max(sizes), stratified, mesh, keep_blocks, limit, stages)
-    return sample_blocks(key, wrapped, x, y, sampling)
+        members = _USUAL_MEMBERS if tolerance is None else _MOST_WITH_TOLERANCE
+    members = check_count("members", members, maximum=MAX_MEMBERS)
+    limit = None if tolerance is None else jnp.asarray(check_positive("tolerance", tolerance))
+    stages = 1 if tolerance is None else math.ceil(members / STAGE)
+    sizes, fields = block_sizes(members // stages), _as_fields(keep)
+    wrapped, mesh = as_model(model, params, head), devices.as_mesh(mesh, members=True)
+    x = as_inputs(wrapped, x, where)
+
+    def plan(model: Model, footprint: Footprint) -> runner.Task:
+        large = footprint.outputs > _LARGE_OUTPUTS
+        cells = (known_rows(x) or math.inf) * 2 * BLOCKS * footprint.outputs
+        affordable = cells <= _KEPT_CELLS and not large and fields is None
+        keeps = affordable if keep_blocks is None else bool(keep_blocks)
+        sharing = devices.count_devices(mesh, devices.MEMBERS)
+        by_block = large and not keeps and sharing == 1
+        sampling = Sampling(
+            np.array(sizes, np.int32), max(sizes), max(sizes), stratified, keeps, by_block, sharing
+        )
+        task = sampling_task(key, model, footprint, sampling, members // stages)
+        if limit is not None:
+            task = task._replace(function=sample_until, settings=(*task.settings, limit, stages))
+        return task._replace(function=_keep, settings=(fields, task.function, *task.settings))
+
+    with explaining_keys(stratified):
+        ensemble = run_ensemble(plan, wrapped, x, y, where, mesh, example_key(key, stratified))
+    return with_block_sizes(ensemble, sizes)
 
 
 def sample_members(
     key: PRNGKeyArray,
-    model: Net | Callable[..., Array],
-    params: Any,
-    x: Any,
+    model: Net | Function,
+    params: PyTree,
+    x: PyTree,
     *,
-    members: int = _USUAL,
+    members: int = _USUAL_MEMBERS,
     stratified: bool = True,
     head: Head | None = None,
     mesh: Mesh | None = None,
-) -> Float[Array, "members rows ... outputs"]:
-    """The outputs (logits, for classes) of the members that `sample_ensemble` averages."""
+) -> Float[Array, "members rows ..."]:
+    """Evaluate the members that `sample_ensemble` averages, with the same arguments.
+
+    Returns:
+        Each member's outputs as the model gives them, which for classes are logits.
+    """
     check_key(key)
-    wrapped, x = as_model(model, params, x, head)
-    members = check_count("members", members)
-    spent = cost(wrapped, x, members, copies=members)
-    return _sample_members(x, key, wrapped, members, stratified, cost=spent, mesh=as_mesh(mesh))
+    members = check_count("members", members, maximum=MAX_MEMBERS)
+    wrapped = as_model(model, params, head)
+
+    def plan(x: PyTree) -> runner.Task:
+        model, footprint = prepare(wrapped, example_key(key, stratified), x)
+        width = max(footprint.width, members * footprint.outputs // 4)
+        settings = key, model, footprint, members, stratified
+        return runner.Task(_member_outputs, settings, width, members * footprint.width / width)
+
+    with explaining_keys(stratified):
+        return runner.run(plan, as_inputs(wrapped, x), mesh=devices.as_mesh(mesh), axis=1)
 
 
-def sample_together(
-    keys: Sequence[PRNGKeyArray], net: Net, each_params: Sequence[Any], x: Any, members: int
+def sampling_task(
+    key: PRNGKeyArray, model: Model, footprint: Footprint, sampling: Sampling, members: int
+) -> runner.Task:
+    width = max(footprint.width, BLOCKS * footprint.outputs)
+    repeats = members * footprint.width / width
+    return runner.Task(sample, (key, model, footprint, sampling), width, repeats)
+
+
+def with_block_sizes(ensemble: Ensemble, sizes: tuple[int, ...]) -> Ensemble:
+    return dataclasses.replace(ensemble, blocks=Blocks(ensemble.blocks.summary, sizes))  # type: ignore[union-attr]
+
+
+def example_key(key: PRNGKeyArray, stratified: bool) -> jax.ShapeDtypeStruct:
+    """Return the type of a member's key."""
+    return analyze(_member_key_type, key, stratified)
+
+
+@contextlib.contextmanager
+def explaining_keys(stratified: bool) -> Iterator[None]:
+    """Name the way out if a model's draws, such as `jax.random.poisson`, refuse stratified keys."""
+    try:
+        yield
+    except NotImplementedError as error:
+        if stratified and "threefry" in str(error).lower():
+            raise NotImplementedError(f"{error} Pass stratified=False for this model.") from error
+        raise
+
+
+def _member_key_type(key: PRNGKeyArray, stratified: bool) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((), member_keys(key, 0, 0, 1, stratified).dtype)
+
+
+def _as_fields(keep: Collection[str] | None) -> tuple[str, ...] | None:
+    known = [field.name for field in dataclasses.fields(Ensemble)]
+    fields = None if keep is None else (keep,) if isinstance(keep, str) else tuple(keep)
+    if fields is not None and not (fields and set(fields) <= set(known)):
+        raise ValueError(
+            f"keep must name one or more of {known[: known.index('blocks')]}, got {keep!r}"
+        )
+    return fields
+
+
+def _keep(
+    fields: tuple[str, ...] | None, function: Callable[..., Ensemble], *arguments: PyTree
 ) -> Ensemble:
-    """One ensemble, in NumPy arrays, of so many members from each of several parameters."""
-
-    def together(x: Any) -> Ensemble:
-        options: dict[str, Any] = {"members": members, "keep_blocks": True}
-        pairs = zip(keys, each_params, strict=True)
-        return join([sample_ensemble(key, net, params, x, **options) for key, params in pairs])
-
-    spent = cost(NetModel(net, each_params[0]), x, members, copies=2 * BLOCKS)
-    return in_chunks(together, [x], chunk_size(len(x), spent), [0])
+    """Return only these fields of the ensemble. XLA then skips the work for the others."""
+    ensemble = function(*arguments)
+    unwanted = () if fields is None else vars(ensemble).keys() - {*fields, "members", "blocks"}
+    kept = {name: None if name in unwanted else value for name, value in vars(ensemble).items()}
+    return Ensemble(**kept)  # type: ignore[arg-type]
 
 
-def sample_blocks(
-    key: PRNGKeyArray, model: Model, x: Any, y: Array | None, sampling: Sampling
-) -> Ensemble:
-    spent = cost(model, x, sampling.largest * len(sampling.sizes))
-    ensemble, summary = _sample(x, y, key, model, sampling, cost=spent, mesh=sampling.mesh)
-    return dataclasses.replace(ensemble, blocks=Blocks(summary, jax.device_put(sampling.counts)))
-
-
-@rowwise(0, 0, out_axes=(0, 2))
-def _sample(
-    x: Any, y: Array | None, key: PRNGKeyArray, model: Model, sampling: Sampling
-) -> tuple[Ensemble, Summary | None]:
-    if sampling.tolerance is None:
-        sampler = Sampler(model.plan(x, count_rows(x)), model.head, sampling)
-        summary = map_rows(lambda rows: sampler(key, rows), (x, y), sampler.plan.chunk, axis=2)
-        ensemble = from_blocks(summary, jnp.asarray(sampling.counts), sampling.counts.sum())
-    else:
-        ensemble, summary = sample_until(key, model, x, y, sampling)
-    return ensemble, summary if sampling.keep_blocks else None
-
-
-@rowwise(0, out_axes=1)
-def _sample_members(
-    x: Any, key: PRNGKeyArray, model: Model, members: int, stratified: bool
+def _member_outputs(
+    key: PRNGKeyArray, model: Model, footprint: Footprint, count: int, stratified: bool, x: PyTree
 ) -> Array:
-    plan, sizes = model.plan(x, count_rows(x)), block_sizes(members)
-    steps = math.ceil(members / max(plan.at_once, 1))
-    padded = np.resize(np.arange(members), (steps, math.ceil(members / steps)))
-    block = np.repeat(np.arange(len(sizes)), sizes)[padded]
-    keys = member_keys(
-        key, block, padded - (sizes.cumsum() - sizes)[block], sizes[block], stratified
-    )
-
-    def outputs(x: Any) -> Array:
-        evaluate = plan.prepare(x)
-        stacked = jax.lax.map(lambda keys: jnp.moveaxis(evaluate(keys), 0, -1), keys)
-        return jax.lax.collapse(stacked, 0, 2)[:members]
-
-    return map_rows(outputs, x, plan.chunk, axis=1)
+    members, sizes = members_on(model, footprint, x), np.array(block_sizes(count))
+    steps = math.ceil(count / max(members.at_once, 1))
+    numbers = np.resize(np.arange(count), (steps, math.ceil(count / steps)))
+    block = np.repeat(np.arange(len(sizes)), sizes)[numbers]
+    index = numbers - (sizes.cumsum() - sizes)[block]
+    outputs = jax.lax.map(members.outputs, member_keys(key, block, index, sizes[block], stratified))
+    wide = jnp.promote_types(outputs.dtype, jnp.float32)
+    return jax.lax.collapse(outputs, 0, 2)[:count].astype(wide)

@@ -4,7 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Key, PRNGKeyArray
 
 from jaxdrop.checks import check_count, check_key
 from jaxdrop.keys.fast import FAST
@@ -35,7 +35,7 @@ def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(plain_key(key)), impl=FAST)
 
 
-def stratified_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:
+def stratified_keys(key: PRNGKeyArray, n: int) -> Key[Array, " n"]:
     """Split a key into `n` keys that together draw a Latin hypercube.
 
     Wherever a model draws a random number, the n keys put one draw in each of n equally likely
@@ -59,5 +59,5 @@ def stratified_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:
 
 
 @functools.partial(jax.jit, static_argnames="n")
-def _stratified_keys(key: PRNGKeyArray, n: int) -> PRNGKeyArray:
+def _stratified_keys(key: PRNGKeyArray, n: int) -> Key[Array, " n"]:
     return stratify(plain_key(key), jnp.arange(n), n)

@@ -12,9 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import define_prng_impl
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, UInt, UInt32
+from jaxtyping import Array, ArrayLike, Key, UInt, UInt32
 
-from jaxdrop.engine.xla import materialize
+from jaxdrop.cpu import materialize
 from jaxdrop.keys.shuffle import shuffle
 from jaxdrop.keys.words import (
     GOLDEN,
@@ -38,7 +38,7 @@ _WEIGHTS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0xF416C4A6], np.uint32)
 _DIRECTION = np.array([0x9E3779B1, 0x165667B1, 0x6A09E666, 1], np.uint32)
 
 
-def stratify(base: PRNGKeyArray, index: ArrayLike, size: ArrayLike) -> PRNGKeyArray:
+def stratify(base: Key[Array, "..."], index: ArrayLike, size: ArrayLike) -> Key[Array, "..."]:
     """Make the keys of members of stratified blocks. The arguments broadcast.
 
     Args:
@@ -70,7 +70,7 @@ def _shear(words: FourWords) -> FourWords:
     return _DIRECTION * (_WEIGHTS * words).sum(-1, jnp.uint32, keepdims=True)
 
 
-def _pack(base: PRNGKeyArray, place: UInt32[Array, "... 2"]) -> FourWords:
+def _pack(base: Key[Array, "..."], place: UInt32[Array, "... 2"]) -> FourWords:
     """Return the data of the keys with these plain keys, and these indices and sizes."""
     return scramble(jnp.concatenate(jnp.broadcast_arrays(jax.random.key_data(base), place), -1))
 

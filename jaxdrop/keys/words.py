@@ -5,9 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, UInt, UInt32
+from jaxtyping import Array, Key, PRNGKeyArray, UInt, UInt32
 
-from jaxdrop.engine.xla import materialize
+from jaxdrop.cpu import materialize
 
 Words = UInt32[Array, "..."]
 
@@ -48,7 +48,7 @@ def to_width(high: Words, low: Words, width: int) -> UInt[Array, "..."]:
     return (high >> (32 - width)).astype(f"uint{width}")
 
 
-def threefry_key(data: UInt32[Array, "... 2"]) -> PRNGKeyArray:
+def threefry_key(data: UInt32[Array, "... 2"]) -> Key[Array, "..."]:
     """Return the plain key that has this data."""
     return jax.random.wrap_key_data(data, impl="threefry2x32")
 

@@ -44,11 +44,8 @@ def test_regression_by_hand():
     )
 
 
-def test_pytree_rows_extra_axes_and_no_second_trace():
-    traces = []
-
+def test_pytree_rows_extra_axes_and_no_second_compile(compiles):
     def tagger(key, params, row):
-        traces.append(key)
         h = params["table"][row["tokens"]] * row["scale"]
         return h if key is None else params["activation"](h * jax.random.normal(key, h.shape))
 
@@ -61,11 +58,8 @@ def test_pytree_rows_extra_axes_and_no_second_trace():
     logits = jd.sample_members(KEY, tagger, params, x, members=40)
     assert logits.shape == (40, 6, 5, 4)
     assert_classifies_like(jd.sample_ensemble(KEY, tagger, params, x, members=40, y=y), logits, y=y)
-    traces.clear()
-    jd.sample_ensemble(
-        jax.random.key(1), tagger, {**params, "table": params["table"] + 1}, x, members=40, y=y
-    )
-    assert not traces
+    other = jax.random.key(1), tagger, {**params, "table": params["table"] + 1}, x
+    assert not compiles(lambda: jd.sample_ensemble(*other, members=40, y=y))
     report = jd.analysis.compare(KEY, tagger, params, x, y, members=64, convergence=False)
     assert report.predictors["sampled arithmetic"].gaps["distance"].verdict == "real"
 

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from oracle import KEY, assert_classifies_like, assert_regresses_like, problem
 
 import jaxdrop as jd
-from jaxdrop.ensemble import kept
-from jaxdrop.ensemble.blocks import block_sizes, member_keys
+from jaxdrop.ensemble.members import block_sizes, member_keys
+from jaxdrop.models.model import NetModel
 from jaxdrop.nets import forward
+from jaxdrop.speed.sub_networks import choose_capacities, gather_kept_units
 
 SMALL = jd.mlp((8, 8), 3)
 PARAMS, X = problem(SMALL, (20, 4))
@@ -19,7 +20,7 @@ RELU = jd.Activation("relu")
 
 def brute_force(net, params, x, members, stratified=True):
     """The members' outputs in float64, under the masks that the key stands for."""
-    sizes = block_sizes(members)
+    sizes = np.array(block_sizes(members))
     block, index = (
         np.repeat(np.arange(len(sizes)), sizes),
         np.concatenate([np.arange(s) for s in sizes]),
@@ -28,7 +29,7 @@ def brute_force(net, params, x, members, stratified=True):
     @jax.jit
     def draw():
         keys = member_keys(KEY, block, index, sizes[block], stratified)
-        return jax.vmap(lambda key: forward.draw(key, net.steps(params), x[:1]))(keys)
+        return jax.vmap(lambda key: NetModel(net, params).member_masks(key, x))(keys)
 
     masks = jax.device_get(draw())
     return np.array([oracle.outputs(net, params, x, [m[i] for m in masks]) for i in range(members)])
@@ -36,9 +37,7 @@ def brute_force(net, params, x, members, stratified=True):
 
 def gathers(net, params, x):
     steps = forward.split_at_noise(net.steps(params))[1]
-    return set(
-        kept.capacities(steps, forward.shapes(net.steps(params), x)[-len(steps) - 1 :], len(x))
-    )
+    return set(choose_capacities(steps, forward.shapes(net.steps(params), x)[-len(steps) - 1 :]))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,9 @@ def test_kept_units_match_brute_force(net, gathered):
 def test_masks_that_overflow_or_meet_extreme_values_stay_right(rate):
     net = jd.mlp((32,), 3, input_rate=rate)
     params, x = problem(net, (4, 32))
-    evaluate = jax.jit(lambda x, masks: kept.prepare(net.steps(params), x, {0: 16, 3: 16})(masks))
+    evaluate = jax.jit(
+        lambda x, masks: gather_kept_units(net.steps(params), x, {0: 16, 3: 16})(masks)
+    )
     for first, second in [(0, 5), (16, 16), (17, 5), (20, 17), (32, 32), (15, 0)]:
         masks = [(np.arange(32) < first) / (1 - rate), (np.arange(32) < second) * 2.0]
         expected = oracle.outputs(net, params, x, masks)
@@ -113,7 +114,7 @@ def test_regression_matches_brute_force():
 
 @given(st.integers(1, 100_000))
 def test_blocks_cover_any_number_of_members(members):
-    sizes = block_sizes(members)
+    sizes = np.array(block_sizes(members))
     assert sizes.sum() == members
     assert members < 64 or 16 <= len(sizes) <= 24
     assert members < 4 or (sizes % 2).sum() == members % 2

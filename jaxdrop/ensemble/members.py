@@ -1,0 +1,73 @@
+"""Sampled members: their keys and their outputs.
+
+Members come in independent blocks. Within a block the masks are stratified, and the spread between
+the blocks gives the error.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Key, PRNGKeyArray, PyTree
+
+from jaxdrop.checks import AnyArray
+from jaxdrop.keys import plain_key, stratify
+from jaxdrop.models.footprint import Footprint
+from jaxdrop.models.model import Model
+from jaxdrop.runner.rows import CELLS
+from jaxdrop.runner.streams import count_rows
+from jaxdrop.speed.sub_networks import sub_network
+
+BLOCKS = 16
+MAX_MEMBERS = 2**24  # Counts are exact in float32 up to here.
+
+
+def block_sizes(members: int) -> tuple[int, ...]:
+    """Return about 16 sizes, even where possible, and so alike that padding costs little.
+
+    >>> block_sizes(100)
+    (6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 4)
+    """
+    if members < 4:
+        return (1,) * members
+    pairs = members // 2
+    # Blocks of 4 have a quarter less squared error than pairs, which is worth some fewer blocks.
+    blocks = math.ceil(pairs / max(pairs // BLOCKS, 2 if members >= 28 else 1))
+    sizes = 2 * (pairs // blocks + (np.arange(blocks) < pairs % blocks))
+    sizes[-1] += members % 2
+    return tuple(sizes.tolist())
+
+
+def member_keys(
+    key: PRNGKeyArray, block: AnyArray, index: AnyArray, size: AnyArray, stratified: bool
+) -> Key[Array, "..."]:
+    """Return the key of member `index` in block `block` of `size` members. These broadcast."""
+    fold_in = jnp.vectorize(jax.random.fold_in)
+    bases = fold_in(plain_key(key), block)
+    return stratify(bases, index, size) if stratified else fold_in(bases, index)
+
+
+class Members(NamedTuple):
+    """A function from keys to their members' outputs, and how many keys it should get at once."""
+
+    outputs: Callable[[Key[Array, " members"]], Float[Array, "members rows ..."]]
+    at_once: int
+
+
+def members_on(model: Model, footprint: Footprint, x: PyTree) -> Members:
+    """Return the members of a model on these rows. Each is one sub-network for all of them."""
+    rows = count_rows(x)
+    member, cells = sub_network(model, x, rows * footprint.width)
+    # A member that is this large keeps the processor busy, and repays reading the weights.
+    one_by_one = cells >= CELLS // (32 if rows >= 256 else 8)
+
+    def outputs(keys: Key[Array, " members"]) -> Array:
+        masks = jax.vmap(lambda key: model.member_masks(key, x))(keys)
+        if one_by_one:
+            return jax.lax.map(lambda each: member(each[1]), (keys, masks))
+        return jax.vmap(member, axis_size=len(keys))(masks)
+
+    return Members(outputs, int(CELLS // (4 * rows * footprint.outputs if one_by_one else cells)))
