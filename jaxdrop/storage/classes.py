@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from jaxdrop.nets.spec import Spec
+from jaxdrop.spec import Spec
 
 # These packages move their classes between modules, and give each a name of its own.
 _MOVING_PACKAGES = ("jaxdrop", "optax")

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdrop.nets.layers import ACTIVATIONS
+from jaxdrop.nets.activations import ACTIVATIONS
 from jaxdrop.storage import classes
 from jaxdrop.storage.arrays import decode_array, decode_key, encode_array
 

@@ -1,1 +1,1 @@
-"""Training: an update, a pure loop of them, the ways to feed it, and `train` over all."""
+"""`train` checks its arguments, `feed` brings the rows, and `loop` and `step` are pure."""

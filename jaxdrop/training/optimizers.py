@@ -1,65 +1,83 @@
-"""An optax optimiser that equals any other made by the same call, so both share their compile."""
+"""From an optax optimiser to the function that an update calls."""
 
-from types import FunctionType
-from typing import Any
+import functools
+from collections.abc import Callable
 
 import jax
-import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+
+from jaxdrop.runner.programs import Program, is_traced
+
+Objective = Callable[[PyTree], Array]
+#: It takes the gradients, its state, the parameters, the objective's value and the objective.
+Optimizer = Callable[[PyTree, PyTree, PyTree, Array, Objective], tuple[PyTree, PyTree]]
+
+# These optimisers need a loop of their own. Each is known by the class of its state.
+_REFUSED = {
+    "LookaheadState": "optax.lookahead keeps two sets of parameters; pass its inner optimizer",
+    "DifferentiallyPrivateAggregateState": "DP-SGD needs each row's own gradient, not their mean",
+    "ScheduleFreeState": (
+        "a schedule-free optimizer trains other weights than those it predicts with; "
+        "use a schedule, such as optax.cosine_decay_schedule"
+    ),
+}
 
 
-class Optimizer:
-    """Users' functions may read global variables that have changed since the last call. So if a
-    schedule or the loss is theirs, only the same optimiser object shares the compile, as in `jit`.
-    """
-
-    def __init__(self, optimizer: optax.GradientTransformation, own_loss: bool = False) -> None:
-        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-            raise ValueError(
-                f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}"
-            )
-        self.optax = optimizer
-        try:
-            self._parts = id(optimizer) if own_loss else _parts(optimizer, ())
-        except _ForeignError:
-            self._parts = id(optimizer)
-
-    def update(self, grads: Any, state: Any, params: Any, value: Array, value_fn: Any) -> Any:
-        extras = {"value": value, "grad": grads, "value_fn": value_fn}  # for line searches
-        return optax.with_extra_args_support(self.optax).update(grads, state, params, **extras)
-
-    def __hash__(self) -> int:
-        return hash(self._parts)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Optimizer) and self._parts == other._parts
+def check_optimizer(optimizer: object) -> None:
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(
+            f"optimizer must be an optax one, like optax.adam(1e-3), got {optimizer!r}"
+        )
 
 
-class _ForeignError(Exception):
+def as_optimizer(
+    optimizer: optax.GradientTransformation, params: PyTree, state: PyTree
+) -> Optimizer:
+    """Return the optimiser's update. If possible it is a `Program`, so equal ones compile once."""
+    parts = _parts(state)
+    for name in _REFUSED.keys() & parts:
+        raise ValueError(f"train cannot use this optimizer: {_REFUSED[name]}")
+    if getattr(parts.get("SAMState"), "cache", None) is not None:
+        raise ValueError("optax.contrib.sam needs opaque_mode=True, or a run can end mid-step")
+    update = functools.partial(_update, optimizer, frozenset(parts))
+    if is_traced():
+        return update
+    try:
+        return Program.trace(
+            update, params, state, params, jax.ShapeDtypeStruct((), float), _absent
+        )
+    except _NeedsObjectiveError:  # A line search, say, is traced together with the model.
+        return update
+
+
+def _update(
+    optimizer: optax.GradientTransformation,
+    parts: frozenset[str],
+    grads: PyTree,
+    state: PyTree,
+    params: PyTree,
+    value: Array,
+    objective: Objective,
+) -> tuple[PyTree, PyTree]:
+    extras: dict[str, object] = {"value": value, "grad": grads, "value_fn": objective}
+    if "HutchinsonState" in parts:
+        extras["obj_fn"] = objective
+    if "SAMState" in parts:
+        extras = {"grad_fn": lambda params, _: jax.grad(objective)(params)}
+    return optax.with_extra_args_support(optimizer).update(grads, state, params, **extras)
+
+
+def _parts(state: PyTree) -> dict[str, PyTree]:
+    """Return every node of the optimiser's state by the name of its class."""
+    found = {}
+    jax.tree.leaves(state, is_leaf=lambda node: found.update({type(node).__name__: node}) or False)
+    return found
+
+
+class _NeedsObjectiveError(Exception):
     pass
 
 
-def _parts(value: Any, within: tuple[int, ...]) -> Any:
-    """Optax's functions are known by their code and closures, and a few objects by identity."""
-    if value is None or isinstance(value, int | float | str):
-        return type(value), value
-    kind: Any
-    inner: Any
-    if isinstance(value, tuple | list):
-        kind, inner = type(value), value
-    elif isinstance(value, dict):
-        kind, inner = type(value), list(value.items())
-    elif _is_from_optax(value) and id(value) not in within:
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        kind, inner = value.__code__, (closure, value.__defaults__, value.__kwdefaults__)
-    elif isinstance(value, type | np.dtype | jax.Array) or id(value) in within:
-        return id(value)
-    else:
-        raise _ForeignError
-    return kind, *(_parts(part, (*within, id(value))) for part in inner)
-
-
-def _is_from_optax(value: Any) -> bool:
-    module = value.__globals__.get("__name__", "") if isinstance(value, FunctionType) else ""
-    return module.startswith("optax.")
+def _absent(params: PyTree) -> Array:
+    raise _NeedsObjectiveError

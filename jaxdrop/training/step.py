@@ -1,32 +1,27 @@
-"""One update."""
+"""One update of the parameters, and the mean net's scores on one batch."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxdrop.engine.devices import constrain
-from jaxdrop.engine.rows import with_rows
-from jaxdrop.engine.xla import materialize
-from jaxdrop.nets import forward
-from jaxdrop.nets.net import Net, Params, Step
-from jaxdrop.nets.noise import Noise
-from jaxdrop.training import bfloat16, shared_masks
+from jaxdrop.checks import AnyArray
+from jaxdrop.heads import Head
+from jaxdrop.heads.targets import masked_mean, with_ndim
+from jaxdrop.models.model import Model
 from jaxdrop.training.optimizers import Optimizer
-from jaxdrop.training.weights import limit_norms, penalty
+from jaxdrop.training.penalties import limit_norms, weight_penalty
 
 Loss = Callable[[Array, Array], Array]
-Draws = PRNGKeyArray | list[Array]  # a key for each noise layer, or the masks themselves
 
 
 @dataclass(frozen=True)
 class RowLoss:
-    """A loss of ours, which is known to be pure and to look at each row alone."""
+    """A loss of ours, which looks at each row alone. So unlike a user's, it may see padding."""
 
     function: Loss
 
@@ -34,99 +29,112 @@ class RowLoss:
         return self.function(outputs, y)
 
 
-def is_users(loss: Loss | None) -> bool:
-    return not (loss is None or isinstance(loss, RowLoss))
-
-
 class TrainState(NamedTuple):
-    """All that training needs to carry on: pass it to `train` in place of `params`."""
+    """All that training needs to carry on: pass it to `train` in place of `params`.
 
-    params: Params
-    optimizer_state: Any
-    epoch: Any  # how many are done
+    Attributes:
+        params: The model's parameters.
+        optimizer_state: The optimiser's state.
+        epoch: How many epochs are done.
+    """
+
+    params: PyTree
+    optimizer_state: PyTree
+    epoch: AnyArray
 
 
-class Part(NamedTuple):
-    """Features and targets. If `rows` is not None, only so many are real, and the rest padding."""
+class Batch(NamedTuple):
+    """Rows to learn from. `where` is False at padding, or None if there is none."""
 
-    x: Any
-    y: Any
-    rows: Any = None
-
-    @property
-    def count(self) -> Any:  # type: ignore[override]
-        return len(self.x) if self.rows is None else self.rows
-
-    def mean(self, values: Array) -> Array:
-        """Over the real rows."""
-        values = values.astype(jnp.promote_types(values.dtype, jnp.float32))
-        if self.rows is None:
-            return jnp.mean(values)
-        by_row = values.reshape(len(values), -1).mean(1)
-        return jnp.where(jnp.arange(len(values)) < self.rows, by_row, 0).sum() / self.rows
+    x: PyTree
+    y: AnyArray
+    where: AnyArray | None = None
 
 
 class Recipe(NamedTuple):
-    """How to update a net. A setting that is None costs nothing."""
+    """How to update a model. A setting that is None costs nothing.
 
-    net: Net
+    Attributes:
+        model: The model as it is trained, without its parameters.
+        optimizer: Turns gradients into updates.
+        loss: Takes the place of the head's loss.
+        l1: The weight of Σ |w|.
+        l2: The weight of Σ w².
+        max_norm: The limit on the length of each unit's incoming weights.
+        total_rows: The size of the training set, whose rows share the noise layers' penalties.
+    """
+
+    model: Model
     optimizer: Optimizer
     loss: Loss | None
-    batch_size: int
     l1: Array | None
     l2: Array | None
     max_norm: Array | None
-    shared_masks: bool
-    bfloat16: bool
-    mesh: Mesh | None
-    total: Any  # rows in the training set, which share the noise layers' penalties
-
-    def steps(self, params: Params, x: Any) -> list[Step]:
-        """The net as it is trained on batches like `x`."""
-        steps = self.net.steps(params)
-        if self.shared_masks:
-            steps = shared_masks.counted(steps, forward.shapes(steps, x))
-        return bfloat16.rounded(steps) if self.bfloat16 else steps
-
-    def draw(self, keys: PRNGKeyArray, params: Params, x: Any) -> list[Array]:
-        x = with_rows(x, 1) if self.shared_masks else x
-        return forward.draw_each(keys, self.steps(params, x), x)
-
-    def losses(self, outputs: Array, y: Array) -> Array:
-        losses, rows = (self.loss or self.net.head.loss)(outputs, y), len(outputs)
-        if rows > 1 and jnp.shape(losses)[:2] == (rows, rows) and outputs.shape[1] != rows:
-            raise ValueError(
-                f"loss must give one value a row, got shape {losses.shape}: outputs of shape "
-                f"{outputs.shape} and y of shape {y.shape} were broadcast against each other"
-            )
-        return jnp.asarray(losses)
+    total_rows: AnyArray
 
 
 def update(
-    draws: Draws, recipe: Recipe, state: TrainState, batch: Part
-) -> tuple[TrainState, Array]:
-    """The next state, and the batch's mean loss."""
-    x, y = constrain((batch.x, batch.y), recipe.mesh, axis=0)
+    recipe: Recipe, state: TrainState, batch: Batch, draw: Callable[[Model], PyTree]
+) -> tuple[TrainState, Float[Array, ""]]:
+    """Return the next state, and the batch's mean loss under the masks that `draw` gives."""
 
-    def objective(params: Params) -> tuple[Array, Array]:
-        # Stored, because the backward pass needs them too.
-        masks = draws if isinstance(draws, list) else materialize(recipe.draw(draws, params, x))
-        steps, masks = shared_masks.narrowed(recipe.steps(params, x), masks)
-        values = forward.trace(steps, x, masks)
-        loss = batch.mean(recipe.losses(values[-1], y))
-        of_noise = sum(
-            layer.penalty(weights, value.shape)
-            for (layer, weights), value in zip(steps, values, strict=False)
-            if isinstance(layer, Noise)
-        )
-        of_weights = penalty(recipe.net.steps(params), recipe.l1, recipe.l2)
-        return loss + of_noise / recipe.total + of_weights, loss
+    def objective(params: PyTree) -> tuple[Array, Array]:
+        model = recipe.model.with_params(params)
+        loss = mean_loss(model.head, recipe.loss, model.outputs(batch.x, draw(model)), batch)
+        of_noise = model.penalty(batch.x) / recipe.total_rows
+        return loss + of_noise + weight_penalty(params, recipe.l1, recipe.l2), loss
 
     (value, loss), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-    updates, optimizer_state = recipe.optimizer.update(
-        grads, state.optimizer_state, state.params, value, lambda params: objective(params)[0]
+    updates, optimizer_state = recipe.optimizer(
+        grads, state.optimizer_state, state.params, value.astype(float), lambda p: objective(p)[0]
     )
-    params: Any = optax.apply_updates(state.params, updates)
+    params = optax.apply_updates(state.params, updates)
+    params = recipe.model.with_params(state.params).after_update(params)
     if recipe.max_norm is not None:
-        params = limit_norms(recipe.net, params, recipe.max_norm)
-    return constrain((TrainState(params, optimizer_state, state.epoch), loss), recipe.mesh)
+        params = limit_norms(params, recipe.max_norm)
+    return TrainState(params, optimizer_state, state.epoch), loss
+
+
+def mean_loss(head: Head, loss: Loss | None, outputs: Array, batch: Batch) -> Float[Array, ""]:
+    """Return the mean loss over the real places."""
+    where = batch.where
+    if where is None:
+        return masked_mean(_losses(head, loss, outputs, batch.y), None)
+    by_output = where.ndim == outputs.ndim
+    places = where.any(head.axis) if by_output else where
+    # Whatever the model makes of padding, even NaN, must stay out of the gradient.
+    real = where if where.shape == outputs.shape else _over_outputs(head, places, outputs)
+    outputs = jnp.where(real, outputs, 0)
+    if by_output and loss is None:
+        return masked_mean(head.loss(outputs, batch.y, where), places)
+    losses = _losses(head, loss, outputs, batch.y)
+    if losses.shape[: where.ndim] != where.shape:
+        raise ValueError(
+            f"with where=, loss must give a value for each of its entries, shape {where.shape}, "
+            f"got shape {losses.shape}"
+        )
+    return masked_mean(losses, with_ndim(where, losses.ndim))
+
+
+def mean_error(head: Head, outputs: Array, batch: Batch) -> Float[Array, ""]:
+    """Return the mean of the head's errors over the real targets."""
+    where = batch.where
+    if where is not None and where.ndim < outputs.ndim:
+        where = with_ndim(where, outputs.ndim - 1)[None]
+    elif where is not None:
+        where = head.arrange(where, outputs.shape)
+    return masked_mean(head.errors(outputs, batch.y), where)
+
+
+def _over_outputs(head: Head, places: Bool[Array, "rows ..."], outputs: Array) -> Array:
+    return jnp.expand_dims(with_ndim(places, outputs.ndim - 1), head.axis)
+
+
+def _losses(head: Head, loss: Loss | None, outputs: Array, y: Array) -> Array:
+    losses, rows = jnp.asarray((loss or head.loss)(outputs, y)), len(outputs)
+    if rows > 1 and losses.shape[:2] == (rows, rows) and rows not in outputs.shape[1:]:
+        raise ValueError(
+            f"loss must give one value a row, got shape {losses.shape}: outputs of shape "
+            f"{outputs.shape} and y of shape {y.shape} were broadcast against each other"
+        )
+    return losses

@@ -1,28 +1,56 @@
 """`train`, which checks its arguments and sets a run going."""
 
+import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
-from jaxtyping import PRNGKeyArray
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
+from numpy.typing import ArrayLike
 
-from jaxdrop.checks import check_count, check_key
-from jaxdrop.engine.devices import as_mesh, place, takes_mesh
-from jaxdrop.engine.rows import count_rows, round_up
-from jaxdrop.engine.streams import known_rows
-from jaxdrop.engine.xla import is_traced
-from jaxdrop.nets.net import Net, Params, check_net
-from jaxdrop.training import inputs
-from jaxdrop.training.checkpoint import Checkpoint
-from jaxdrop.training.feeds import feed
-from jaxdrop.training.loop import History, Job, start
-from jaxdrop.training.optimizers import Optimizer
-from jaxdrop.training.step import Loss, Recipe, TrainState, is_users
-from jaxdrop.training.watch import watch
+from jaxdrop.checks import Scalar, check_count, check_key
+from jaxdrop.heads import Head
+from jaxdrop.models.inputs import as_model
+from jaxdrop.models.model import Function, FunctionModel, Model, NetModel
+from jaxdrop.nets.net import Net
+from jaxdrop.runner.devices import as_mesh, place, takes_mesh
+from jaxdrop.runner.programs import is_traced
+from jaxdrop.runner.rows import CELLS
+from jaxdrop.runner.streams import Batches, first_batch
+from jaxdrop.speed.bfloat16 import with_bfloat16
+from jaxdrop.speed.shared_masks import SharedKeyFunction, SharedMaskNet
+from jaxdrop.training import inputs, loop
+from jaxdrop.training.checkpoint import Checkpoint, WatchedLoader, watched
+from jaxdrop.training.feed import Feed
+from jaxdrop.training.identity import identify
+from jaxdrop.training.optimizers import as_optimizer, check_optimizer
+from jaxdrop.training.penalties import weight_matrices
+from jaxdrop.training.progress import run_with_progress
+from jaxdrop.training.step import Loss, Recipe, TrainState
 
-_BATCH_SIZE = 100
+_SCORED_ROWS = 256  # Validation takes few rows at once, so that little work is spent on padding.
+
+
+class History(NamedTuple):
+    """One entry for each epoch. Validation uses the mean net, and is None without validation data.
+
+    Attributes:
+        loss: The mean over the epoch's rows, under their masks and without penalties.
+        validation_loss: The same loss on the validation data.
+        validation_error: The share of wrong labels, or the root mean squared error. It is NaN
+            if a custom loss takes targets of another form than the head's.
+        diverged: Whether the run stopped because it blew up.
+    """
+
+    loss: Float[Array, " epochs"]
+    validation_loss: Float[Array, " epochs"] | None
+    validation_error: Float[Array, " epochs"] | None
+    diverged: Bool[Array, ""]
 
 
 class DivergenceError(FloatingPointError):
@@ -32,25 +60,28 @@ class DivergenceError(FloatingPointError):
         super().__init__(message)
         self.state, self.history = state, history
 
-    def __reduce__(self) -> tuple[Any, ...]:  # so that it can come back from a worker process
+    def __reduce__(self) -> tuple[object, ...]:
+        # With this, the error can come back from a worker process.
         return type(self), (*self.args, self.state, self.history)
 
 
 @takes_mesh
 def train(
     key: PRNGKeyArray,
-    net: Net,
-    params: Params | TrainState,
-    data: Any,
+    net: Net | Function,
+    params: PyTree | TrainState,
+    data: PyTree,
     *,
     optimizer: optax.GradientTransformation,
     epochs: int,
     batch_size: int | None = None,
     loss: Loss | None = None,
-    validation: Any = None,
-    l1: Any = 0.0,
-    l2: Any = 0.0,
-    max_norm: Any = None,
+    head: Head | None = None,
+    where: ArrayLike | None = None,
+    validation: PyTree | None = None,
+    l1: Scalar = 0.0,
+    l2: Scalar = 0.0,
+    max_norm: Scalar | None = None,
     patience: int | None = None,
     shared_masks: bool = False,
     bfloat16: bool = False,
@@ -58,7 +89,7 @@ def train(
     checkpoint: str | os.PathLike | None = None,
     progress: bool | None = None,
 ) -> tuple[TrainState, History]:
-    """Train a net, with a fresh mask for every row.
+    """Train a model, with a fresh mask for every row.
 
     Under `sweep`, `jit`, `vmap` and `grad` it is a pure function, whose keys, rates, penalties and
     data may be traced. The history then has NaN for the epochs after a run stops, and a run that
@@ -66,21 +97,23 @@ def train(
 
     Args:
         key: Decides the order of the rows and the masks.
-        net: The net.
-        params: Its parameters, or the state that an earlier call returned. With the same key,
-            2 epochs and 2 more give the same weights as 4.
+        net: A net, or `fn(key, params, row)` as in `sample_ensemble`.
+        params: Its parameters, of which every array of floats is trained. Or the state that an
+            earlier call returned: with the same key, 2 epochs and 2 more equal 4.
         data: The pair (x, y), which may be memory-mapped and is shuffled in each epoch. Or an
-            iterable of such pairs, which is read in its own order in each epoch.
-        optimizer: Any optax optimiser.
+            iterable of such pairs, which is read in its own order in each epoch. Any pair may
+            have its `where` as a third entry.
+        optimizer: An optax optimiser.
         epochs: How many passes over the data.
         batch_size: Rows for each update: by default 100, or as many as an iterable's first batch
             has. The last batch of an epoch takes whatever is left.
         loss: `loss(outputs, y)` for a batch, one value a row or their mean. By default, the
-            negative log-likelihood under the net's head. With your own, each number of rows and
-            each optimiser object compiles anew.
+            negative log-likelihood under the head. With your own, each number of rows compiles.
+        head: What the outputs of `fn` mean, which is `Softmax()` by default.
+        where: False where the training data is padding, which then counts for nothing.
         validation: Data on which the mean net is measured after each epoch.
-        l1: Adds l1 * sum |w| to the mean loss.
-        l2: Adds l2 * sum w^2 to the mean loss.
+        l1: Adds l1 * Σ |w| to the mean loss, over each entry "w" of the parameters.
+        l2: Adds l2 * Σ w² to the mean loss.
         max_norm: After each update, limits the length of each unit's incoming weights.
         patience: Stop after this many epochs without a lower validation loss, and return the
             state that had the lowest.
@@ -94,62 +127,107 @@ def train(
             on from it, and ends with the weights of a run that was never interrupted.
         progress: Whether to show a progress bar. By default, in terminals and notebooks.
 
+    Returns:
+        The last state, or with `patience` the best one, and the history of the losses.
+
     Raises:
         DivergenceError: The loss or the weights blew up.
     """
     check_key(key)
-    check_net(net)
+    check_optimizer(optimizer)
     epochs, mesh = check_count("epochs", epochs), as_mesh(mesh)
-    wrapped = Optimizer(optimizer, own_loss=is_users(loss))
     if patience is not None and validation is None:
         raise ValueError(f"patience={patience} needs validation data to stop on")
     if checkpoint is not None and is_traced():
         raise ValueError("checkpoint= cannot be used under sweep, jit, vmap or grad")
-    state = inputs.as_state(wrapped, net, params)
-    model = net, state.params
-    data = inputs.as_data("data", data, *model, loss, epochs + inputs.needs_total(net))
-    if validation is not None:
-        reads = epochs + (patience is not None)
-        validation = inputs.as_data("validation", validation, *model, loss, reads)
-    recipe = Recipe(
-        net,
-        wrapped,
-        loss,
-        _batch_size(batch_size, data),
-        inputs.as_setting("l1", l1, or_zero=True),
-        inputs.as_setting("l2", l2, or_zero=True),
-        inputs.as_setting("max_norm", max_norm),
-        bool(shared_masks),
-        bool(bfloat16),
-        mesh,
-        inputs.count_total(data, net),
-    )
-    wait = None if patience is None else jnp.asarray(check_count("patience", patience))
-    job = Job(key, recipe, wait, validation is not None and inputs.fits_head(validation, *model))
-    saver = None if checkpoint is None else Checkpoint(checkpoint, job, state, data, validation)
+    model = as_model(net, params.params if isinstance(params, TrainState) else params, head)
+    model, restore = _trainable_part(model)
+    state = inputs.as_state(optimizer, model.params, params)
 
-    job, state = place((job, state), mesh)
-    source = feed(job, data, validation)
-    run = place(start(state, None if patience is None else source.score(state.params)), mesh)
-    records: Any
+    checker = inputs.DataChecker(model, loss, key)
+    has_penalty = isinstance(model, NetModel) and model.has_penalty
+    data = checker.as_data("data", data, epochs + has_penalty, where)
+    if validation is not None:
+        validation = checker.as_data("validation", validation, epochs + (patience is not None))
+    batch_size = inputs.as_batch_size(batch_size, data)
+
+    recipe = Recipe(
+        model=_as_trained(model, shared_masks, bfloat16).with_params(None),
+        optimizer=as_optimizer(optimizer, state.params, state.optimizer_state),
+        loss=loss,
+        l1=inputs.as_setting("l1", l1, or_zero=True),
+        l2=inputs.as_setting("l2", l2, or_zero=True),
+        max_norm=inputs.as_setting("max_norm", max_norm),
+        total_rows=np.float32(1)
+        if isinstance(data, Batches) and not has_penalty
+        else inputs.count_real_rows(data),
+    )
+    if not weight_matrices(state.params) and any(
+        s is not None for s in (recipe.l1, recipe.l2, recipe.max_norm)
+    ):
+        raise ValueError(
+            'l1, l2 and max_norm act on the entries "w" of params, and there are none; '
+            "use optax.adamw or optax.add_decayed_weights"
+        )
+    width = checker.footprint(first_batch(data).x).width
+    settings = loop.Settings(
+        key=key,
+        recipe=recipe,
+        batch_size=batch_size,
+        model=model.with_params(None),
+        scoring_size=max(batch_size, min(_SCORED_ROWS, CELLS // width)),
+        has_error=validation is not None and checker.fits_head(first_batch(validation)),
+        patience=None if patience is None else jnp.asarray(check_count("patience", patience)),
+        mesh=mesh,
+    )
+
+    saver = None
+    if checkpoint is not None:
+        identity = identify(settings, (bool(shared_masks), bool(bfloat16)), state, data, validation)
+        data, validation = watched(data), watched(validation)
+        saver = Checkpoint(
+            checkpoint, identity, [d for d in (data, validation) if isinstance(d, WatchedLoader)]
+        )
+    feed, state = Feed(settings, data, validation), place(state, mesh)
+    run = loop.start(state, None if patience is None else feed.score(state.params))
     if is_traced():
-        run, records = source.advance(run, epochs)
+        run, records = feed.advance(run, epochs)
     else:
-        run, records = watch(source, run, epochs, saver, progress)
+        run, records = run_with_progress(feed, run, epochs, saver, progress)
+
+    result = run.result._replace(params=restore(run.result.params))
     scores = (None, None) if validation is None else records.T[1:]
     history = History(records[:, 0], scores[0], scores[1], run.diverged)
     if not is_traced() and run.diverged:
         raise DivergenceError(
             f"training diverged in epoch {int(run.state.epoch) + 1}, with loss "
             f"{records[-1, 0]:.3g}; lower the learning rate, or scale the data",
-            run.result,
+            result,
             history,
         )
-    return run.result, history
+    return result, history
 
 
-def _batch_size(asked: int | None, data: Any) -> int:
-    rows = known_rows(data)
-    if asked is None:
-        asked = count_rows(data.first) if rows is None else _BATCH_SIZE
-    return min(check_count("batch_size", asked), round_up(rows or asked))
+def _trainable_part(model: Model) -> tuple[Model, Callable[[PyTree], PyTree]]:
+    """Return the model with only its trainable parameters, and a way to put the others back."""
+    if not isinstance(model, FunctionModel):
+        return model, lambda params: params
+    trainable, fixed = inputs.split_trainable(model.params)
+    restore = functools.partial(inputs.join_trainable, fixed=fixed)
+    return FunctionModel(Partial(_with_fixed, model.fn, fixed), trainable, model.head), restore
+
+
+def _with_fixed(
+    fn: Function, fixed: PyTree, key: PRNGKeyArray | None, params: PyTree, row: PyTree
+) -> Array:
+    return fn(key, inputs.join_trainable(params, fixed), row)
+
+
+def _as_trained(model: Model, shared_masks: bool, bfloat16: bool) -> Model:
+    """Return the model with the rewrites that make its updates cheaper."""
+    if not isinstance(model, NetModel):
+        if bfloat16:
+            raise ValueError("bfloat16=True needs a jaxdrop Net; in a function, cast the factors")
+        return SharedKeyFunction(*model) if shared_masks else model  # type: ignore[misc]
+    net = Net(with_bfloat16(model.net.layers), model.head) if bfloat16 else model.net
+    return (SharedMaskNet if shared_masks else NetModel)(net, model.params)

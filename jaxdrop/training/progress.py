@@ -1,30 +1,29 @@
-"""The host's side of a run: a progress bar and checkpoints."""
+"""The host's side of a run: a progress bar, and the saving of checkpoints."""
 
 import sys
 import time
-from typing import Any
 
 import jax
 import numpy as np
 from tqdm import tqdm
 
-from jaxdrop.engine.devices import fetch, place
+from jaxdrop.runner.devices import fetch, place
 from jaxdrop.training.checkpoint import Checkpoint
-from jaxdrop.training.feeds import MOST_EPOCHS, Resident, Streamed
+from jaxdrop.training.feed import MOST_EPOCHS, Feed
 from jaxdrop.training.loop import Run
 
-_SECONDS = 0.2  # between two updates of the progress bar
+_SECONDS = 0.2  # The progress bar moves about this often.
 
 
-def watch(
-    source: Resident | Streamed, run: Run, epochs: int, saver: Checkpoint | None, progress: Any
+def run_with_progress(
+    feed: Feed, run: Run, epochs: int, checkpoint: Checkpoint | None, progress: bool | None
 ) -> tuple[Run, np.ndarray]:
-    """Advance a few epochs at a time, and between them report and save."""
-    mesh, records, count = source.job.recipe.mesh, np.empty((0, 3), np.float32), 1
-    saved = None if saver is None else saver.resume(epochs)
-    place(np.int32(len(saved[1]) if saved else 0), mesh)  # fails unless all see the same file
-    if saved is not None:
-        run, records = place(saved[0], mesh), saved[1]
+    """Advance a few epochs at a time, and between them report and save. Return the history too."""
+    mesh, records, count = feed.settings.mesh, np.empty((0, 3), np.float32), 1
+    if checkpoint is not None:
+        run, records = checkpoint.resume(run, epochs) or (run, records)
+    run = place(run, mesh)
+    place(np.int32(len(records)), mesh)  # This fails unless all processes see the same file.
     # Processes that share a mesh must all make the same calls, whatever their clocks say.
     alone = mesh is None or not mesh.is_multi_process
     leads = mesh is None or jax.process_index() == mesh.devices.flat[0].process_index
@@ -35,13 +34,13 @@ def watch(
     ) as bar:
         while len(records) < epochs and run.active:
             began, before = time.perf_counter(), int(run.state.epoch)
-            run, new = source.advance(run, min(count, epochs - len(records)))
+            run, new = feed.advance(run, min(count, epochs - len(records)))
             done = int(run.state.epoch) - before + int(run.diverged)
             records = np.concatenate([records, np.asarray(new)[:done]])
             pace = done / (time.perf_counter() - began)
             count = int(np.clip(pace * _SECONDS, 1, MOST_EPOCHS)) if alone else 1
-            if saver is not None and leads and not run.diverged:
-                saver.save(run, records, last=len(records) == epochs or not run.active)
+            if checkpoint is not None and leads and not run.diverged:
+                checkpoint.save(run, records, last=len(records) == epochs or not run.active)
             shown = zip(("loss", "validation"), records[-1], strict=False)
             bar.set_postfix({k: v for k, v in shown if not np.isnan(v)}, refresh=False)
             bar.update(done)
