@@ -1,42 +1,45 @@
 """Compare a model's mean net with its sampled and exact ensembles."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
+from numpy.typing import ArrayLike
 
-from jaxdrop.analysis.gaps import Baseline, Found, Mean, root, scores
+from jaxdrop.analysis.gaps import Baseline, Measurement, root
+from jaxdrop.analysis.predictions import Mean, predictions
 from jaxdrop.analysis.report import Point, Predictor, Report
 from jaxdrop.checks import check_count, check_finite, check_key
-from jaxdrop.engine.devices import as_mesh
-from jaxdrop.engine.rows import count_rows, map_rows
-from jaxdrop.engine.rowwise import rowwise
-from jaxdrop.engine.streams import Batches
-from jaxdrop.engine.xla import is_array
-from jaxdrop.ensemble.blocks import Sampling, block_sizes
+from jaxdrop.ensemble import sampled
+from jaxdrop.ensemble.blocks import Sampling
+from jaxdrop.ensemble.entry import run_ensemble
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
-from jaxdrop.ensemble.models import Model, NetModel, as_model, as_targets, cost
-from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.ensemble.sampled import sample_blocks
-from jaxdrop.ensemble.summary import finite_vetoes, outputs_first, summarize
-from jaxdrop.nets.heads import Head
+from jaxdrop.ensemble.members import MAX_MEMBERS, block_sizes
+from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.ensemble.single import plan_mean_net
+from jaxdrop.ensemble.summary import Observed, arrange_outputs, arrange_targets, rows_first
+from jaxdrop.heads import Head
+from jaxdrop.heads.targets import Targets, as_targets
+from jaxdrop.models.footprint import Footprint, prepare
+from jaxdrop.models.inputs import as_inputs, as_model
+from jaxdrop.models.model import Function, Model, NetModel
 from jaxdrop.nets.net import Net
-
-MEANS: tuple[Mean, ...] = ("geometric", "arithmetic")
+from jaxdrop.runner import devices
+from jaxdrop.runner import rows as runner
+from jaxdrop.runner.streams import Batches, count_rows
 
 
 def compare(
     key: PRNGKeyArray,
-    model: Net | Callable[..., Array],
-    params: Any,
-    x: Any,
-    y: Any,
+    model: Net | Function,
+    params: PyTree,
+    x: PyTree,
+    y: ArrayLike,
     *,
+    where: ArrayLike | None = None,
     members: int = 1024,
     stratified: bool = True,
     exact: bool | None = None,
@@ -52,90 +55,143 @@ def compare(
         params: Its parameters.
         x: The rows.
         y: Their labels or targets.
+        where: False where `y` is padding, which then counts for nothing.
         members: How many to sample: at least 2, and 64 or more for a sharp verdict.
         stratified: As in `sample_ensemble`.
         exact: Whether to evaluate every sub-network too. By default, if that takes seconds.
         convergence: Whether to sample smaller ensembles, and independent ones, for the plot.
         head: As in `sample_ensemble`.
         mesh: As in `sample_ensemble`.
+
+    Returns:
+        Each mean's scores, its gaps to the mean net, and a verdict on each gap.
     """
     check_key(key)
-    members = check_count("members", members, minimum=2)
-    wrapped, x = as_model(model, params, x, head)
+    members = check_count("members", members, minimum=2, maximum=MAX_MEMBERS)
+    wrapped = as_model(model, params, head)
+    x = as_inputs(wrapped, x, where)
     if isinstance(x, Batches):
         raise ValueError("x must be an array: compare reads it many times, and keeps every row")
     if y is None:
         raise ValueError("y must hold the rows' labels or targets, got None")
-    if isinstance(wrapped, NetModel):  # half precision is coarser than the gaps
+    if isinstance(wrapped, NetModel):  # Half precision is coarser than the gaps.
         wrapped, x = jax.tree.map(_widen, (wrapped, x))
+        exact = is_affordable(wrapped, x) if exact is None else exact
     elif exact:
         raise ValueError("exact=True needs a jaxdrop Net: a function's masks cannot be listed")
-    y, largest = np.asarray(as_targets(wrapped, x, y)), int(block_sizes(members).max())
-    sampling_mesh = as_mesh(mesh, members=True)
 
-    with jax.default_matmul_precision("highest"):  # and so is a GPU's default precision
-        single, outputs = _mean_net(x, y, wrapped, cost=cost(wrapped, x, 1))
-        check_finite("the mean net's prediction", single.arithmetic)
-        baseline = Baseline(single, outputs, y, _epsilon((wrapped, x, outputs)))
+    with jax.default_matmul_precision("highest"):  # So is a GPU's default precision.
+        single = run_ensemble(plan_mean_net, wrapped, x, y, where, None)
+        baseline, observed = _baseline(wrapped, single, x, y, where)
+
+        def measure(ensemble: Ensemble) -> dict[Mean, Measurement]:
+            versions = predictions(ensemble, observed)
+            check_finite(
+                "the ensemble's prediction",
+                np.where(baseline.where, versions["arithmetic"][0].mean, 0),
+            )
+            sizes = () if ensemble.blocks is None else ensemble.blocks.sizes
+            return {mean: baseline.measure(each, sizes) for mean, each in versions.items()}
 
         @functools.cache
-        def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Found]]:
-            sampling = Sampling(_sizes(count, members), largest, stratified, sampling_mesh)
-            ensemble = sample_blocks(key, wrapped, x, y, sampling)
-            check_finite("the ensemble's prediction", ensemble.arithmetic)
-            return ensemble, {mean: baseline.measure(ensemble, mean) for mean in MEANS}
+        def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Measurement]]:
+            ensemble = _sample(key, wrapped, (x, y, where), count, members, stratified, mesh)
+            return ensemble, measure(ensemble)
 
-        ensembles = {"mean net": single, "sampled": sample(members, stratified)[0]}
-        found = {f"sampled {mean}": each for mean, each in sample(members, stratified)[1].items()}
-        if isinstance(wrapped, NetModel):
-            whole = wrapped.net, wrapped.params, x
-            if exact or (exact is None and is_affordable(*whole)):
-                ensembles["exact"] = exact_ensemble(*whole, y=y, mesh=mesh)
-                found |= {f"exact {m}": baseline.measure(ensembles["exact"], m) for m in MEANS}
+        results = {"sampled": sample(members, stratified)}
+        if exact:
+            whole = exact_ensemble(wrapped.net, wrapped.params, x, y=y, where=where, mesh=mesh)  # type: ignore[attr-defined]
+            results["exact"] = whole, measure(whole)
 
         counts = [*(4**power for power in range(1, 16) if 2 * 4**power <= members), members]
         kinds = {"stratified": True, "independent": False} if stratified else {"independent": False}
         curves = {
             f"{mean}, {masks}": [_point(count, sample(count, kind)[1][mean]) for count in counts]
             for masks, kind in (kinds.items() if convergence else ())
-            for mean in MEANS
+            for mean in results["sampled"][1]
         }
-    rows = {name: _row(baseline, each) for name, each in found.items()}
-    return Report({"mean net": Predictor(baseline.scores, {}, 0.0), **rows}, curves, ensembles)
+    predictors = {"mean net": Predictor(baseline.scores, {}, 0.0)} | {
+        f"{source} {mean}": _predictor(baseline, measurement)
+        for source, (_, measurements) in results.items()
+        for mean, measurement in measurements.items()
+    }
+    ensembles = {"mean net": single} | {source: each[0] for source, each in results.items()}
+    return Report(predictors, curves, ensembles)
 
 
-def _row(baseline: Baseline, found: Found) -> Predictor:
-    largest = np.abs(found.prediction.center - baseline.prediction.center).max()
-    return Predictor(scores(found.prediction, baseline.y), baseline.judge(found), float(largest))
+def _baseline(
+    model: Model, single: Ensemble, x: PyTree, y: ArrayLike, where: ArrayLike | None
+) -> tuple[Baseline, Observed]:
+    """Return the mean net as the baseline, and the targets with their rows first."""
+    prepared, footprint = prepare(model, None, x)
+    targets = as_targets(model.head, y, where, (count_rows(x), *footprint.shape))
+    task = runner.Task(_magnitudes, (prepared,), footprint.width)
+    magnitudes, observed = jax.device_get(runner.run(lambda _: task, x, targets))
+    real = observed.where.any(-1)
+    if not real.any():
+        raise ValueError("where must be True somewhere, but it marks every place as padding")
+    (prediction,) = predictions(single, observed)["arithmetic"]
+    at_real = Observed(observed.y[real].T, observed.where[real].T)
+    check_finite("the mean net's prediction", np.where(at_real.where, prediction.mean, 0))
+    return Baseline(model.head, prediction, at_real, magnitudes[real], footprint.epsilon), observed
 
 
-def _point(members: int, found: Found) -> Point:
-    gaps = {name: (float(e.value), float(e.stderr)) for name, e in found.estimates.items()}
+def _magnitudes(model: Model, x: PyTree, targets: Targets) -> tuple[Array, Observed]:
+    """Return the size of each place's largest output, from which rounding errors follow."""
+    head, outputs = model.head, model.outputs(x)
+    arranged = arrange_outputs(head, outputs)
+    # A class without probability may have any logit, even -inf.
+    matters = (
+        head.mean(head.parameters(arranged)) > 1e-12
+        if head.shift_invariant
+        else jnp.isfinite(arranged)
+    )
+    largest = jnp.where(matters, jnp.abs(arranged), 0).max(0)
+    return rows_first(
+        (largest, arrange_targets(head, targets, outputs.shape)), head.places(outputs.shape)
+    )
+
+
+def _sample(
+    key: PRNGKeyArray,
+    model: Model,
+    data: tuple[PyTree, ArrayLike, ArrayLike | None],
+    count: int,
+    most: int,
+    stratified: bool,
+    mesh: Mesh | None,
+) -> Ensemble:
+    """Sample `count` members in blocks shaped like those of `most`, so all counts compile once."""
+    sizes, widest, mesh = block_sizes(count), block_sizes(most), devices.as_mesh(mesh, members=True)
+    sizes += (0,) * (len(widest) - len(sizes))
+    sharing = devices.count_devices(mesh, devices.MEMBERS)
+    sampling = Sampling(
+        np.array(sizes, np.int32), np.int32(max(sizes)), max(widest), stratified, devices=sharing
+    )
+
+    def plan(model: Model, footprint: Footprint) -> runner.Task:
+        return sampled.sampling_task(key, model, footprint, sampling, most)
+
+    with sampled.explaining_keys(stratified):
+        ensemble = run_ensemble(plan, model, *data, mesh, sampled.example_key(key, stratified))
+    return sampled.with_block_sizes(ensemble, sizes)
+
+
+def _predictor(baseline: Baseline, measurement: Measurement) -> Predictor:
+    prediction = measurement.prediction
+    largest = baseline.largest_difference(prediction)
+    return Predictor(baseline.score(prediction), baseline.judge(measurement), largest)
+
+
+def _point(members: int, measurement: Measurement) -> Point:
+    gaps = {name: (float(e.value), float(e.stderr)) for name, e in measurement.estimates.items()}
     return Point(members, gaps | {"distance": root(*gaps["distance"])})
 
 
-def _widen(leaf: Any) -> Any:
-    narrow = (
-        jnp.issubdtype(jnp.result_type(leaf), jnp.floating) and jnp.result_type(leaf).itemsize < 4
+def _widen(leaf: PyTree) -> PyTree:
+    dtype = getattr(leaf, "dtype", np.dtype(bool))
+    return (
+        leaf.astype(jnp.float32)
+        if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+        else leaf
     )
-    return leaf.astype(jnp.float32) if narrow else leaf
-
-
-def _epsilon(tree: Any) -> float:
-    """Float64's if every float is one, and otherwise float32's."""
-    dtypes = {jnp.result_type(leaf) for leaf in jax.tree.leaves(tree) if is_array(leaf)}
-    narrow = any(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 8 for dtype in dtypes)
-    return float(np.finfo(np.float32 if narrow else np.float64).eps)
-
-
-def _sizes(count: int, members: int) -> np.ndarray:
-    """The blocks of `count` members, padded with empty ones to the shape of `members`' blocks."""
-    sizes = block_sizes(count)
-    return np.pad(sizes, (0, len(block_sizes(members)) - len(sizes)))
-
-
-@rowwise(0, 0)
-def _mean_net(x: Any, y: Array, model: Model) -> tuple[Ensemble, Array]:
-    outputs = map_rows(model.mean_outputs, x, model.plan(x, count_rows(x)).chunk, axis=0)
-    summary = summarize(model.head, finite_vetoes(outputs_first(outputs)), y)
-    return from_summary(summary, 1), outputs

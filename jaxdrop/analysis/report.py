@@ -4,15 +4,20 @@ import html
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxdrop.analysis.gaps import Gap
 from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.storage import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 TITLES = {"log_loss": "log-loss", "kl": "KL", "rmse": "RMSE"}
 _LEGEND = (
-    "Gaps are to the mean net, ± their Monte Carlo error; distance (root mean square) and KL are "
-    "debiased.\nA gap is real, within sampling noise, or equal to rounding."
+    "Gaps are to the mean net, ± the error that sampling leaves; distance (root mean square) and "
+    "KL are debiased.\nA gap is real if it is more than 3 errors from 0, and else noise, unless "
+    "the predictions are equal to rounding."
 )
 
 
@@ -55,7 +60,7 @@ class Report:
         return {"rows": len(self.ensembles["sampled"].members), **members}
 
     def to_dict(self) -> dict[str, Any]:
-        """The report in plain values."""
+        """Return the report in plain values."""
         rows = {
             name: row._asdict() | {"gaps": {key: gap._asdict() for key, gap in row.gaps.items()}}
             for name, row in self.predictors.items()
@@ -64,17 +69,18 @@ class Report:
         return {"counts": self.counts, "predictors": rows, "convergence": curves}
 
     def to_json(self, path: str | Path | None = None) -> str:
-        """The report as JSON, which is also written to `path` if one is given."""
+        """Return the report as JSON, and write it to `path` if one is given."""
         text = json.dumps(self.to_dict(), indent=2)
         if path is not None:
-            Path(path).write_text(text + "\n")
+            with replacing(path) as file:
+                file.write(f"{text}\n".encode())
         return text
 
-    def plot(self, measure: str = "distance", *, ax: Any = None) -> Any:
+    def plot(self, measure: str = "distance", *, ax: "Axes | None" = None) -> "Axes":
         """Draw how a gap converges as members grow, and return the axes."""
-        from jaxdrop.plots.ensembles import convergence  # matplotlib is slow to import
+        from jaxdrop.plots.ensembles import convergence  # Matplotlib is slow to import.
 
-        known = list(self.predictors["sampled geometric"].gaps)
+        known = list(self.predictors["sampled arithmetic"].gaps)
         if measure not in known:
             raise ValueError(f"measure must be one of {known}, got {measure!r}")
         if not self.convergence:
@@ -100,7 +106,7 @@ class Report:
         return f"{counts['rows']:,} rows, {counts['sampled']:,} sampled members{exact}"
 
     def _table(self) -> list[list[str]]:
-        """One line for each score and gap of each ensemble."""
+        """Return one line for each score and gap of each ensemble."""
         base = self.predictors["mean net"].scores
         table = [["", "measure", "value", "gap", "verdict"]]
         for name, row in self.predictors.items():
@@ -129,7 +135,7 @@ class Report:
 
 def format_gap(gap: Gap, signed: bool = False) -> str:
     value = f"{gap.value:{'+' if signed else ''}.2g}" if gap.value else "0"
-    return f"{value} ± {gap.stderr:.1g}" if gap.stderr else value
+    return f"{value} ± {gap.stderr:.2g}" if gap.stderr else value
 
 
 def format_table(table: list[list[str]]) -> str:

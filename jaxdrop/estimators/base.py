@@ -15,10 +15,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxdrop.calibration import conformal_threshold
 from jaxdrop.checks import check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
+from jaxdrop.ensemble.join import join
 from jaxdrop.ensemble.result import Ensemble
-from jaxdrop.ensemble.sampled import sample_together
-from jaxdrop.nets.heads import Head
-from jaxdrop.nets.net import Net, Params, init, mlp
+from jaxdrop.ensemble.sampled import sample_ensemble
+from jaxdrop.heads import Head
+from jaxdrop.nets.nested import Params
+from jaxdrop.nets.net import Net, init, mlp
 from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
 from jaxdrop.training.train import train
@@ -26,6 +28,7 @@ from jaxdrop.training.train import train
 MIN_ROWS = 60  # with fewer, no rows are held out
 _MAX_HELD_OUT = 4000
 _SAMPLE = 512
+_PREDICTED = 16_640  # The ensembles of all nets are in memory for this many rows at a time.
 _FOLDS = 4
 _PLENTY = 4096  # with this many rows, one fold is enough
 _UNTUNED_UPDATES = 500
@@ -189,8 +192,16 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _sampled(self, net: Net, nets: list[Params], x: np.ndarray) -> Any:
         """`_read` of the ensemble of all these nets' members, for scaled rows, in float64."""
         keys = [self._keys(fold)[2] for fold in range(len(nets))]
-        ensemble = sample_together(keys, net, nets, x, self.members)
-        return jax.tree.map(lambda part: part.astype(float), self._read(ensemble))
+
+        def read(rows: np.ndarray) -> Any:
+            each = [
+                sample_ensemble(key, net, params, rows, members=self.members, keep_blocks=False)
+                for key, params in zip(keys, nets, strict=True)
+            ]
+            return self._read(join(each))
+
+        parts = [read(x[start : start + _PREDICTED]) for start in range(0, len(x), _PREDICTED)]
+        return jax.tree.map(lambda *each: np.concatenate(each, dtype=float), *parts)
 
     def _features(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "conformal_scores_")

@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 from jaxdrop import calibration, metrics
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
-from jaxdrop.nets.heads import Softmax
+from jaxdrop.heads import Softmax
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):

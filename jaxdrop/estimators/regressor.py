@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 from jaxdrop import calibration
 from jaxdrop.data import Rows
 from jaxdrop.estimators.base import DropoutEstimator
-from jaxdrop.nets.heads import Gaussian
+from jaxdrop.heads import Gaussian
 from jaxdrop.training.step import RowLoss
 
 

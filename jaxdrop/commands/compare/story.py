@@ -11,7 +11,7 @@ import optax
 import jaxdrop as jd
 from jaxdrop.analysis.report import TITLES, Report, format_gap, format_table
 from jaxdrop.data import Dataset
-from jaxdrop.nets.net import Params
+from jaxdrop.nets.nested import Params
 
 # For each kind of net and each measure, these hold a list of values by epoch for each run.
 Curves = dict[str, dict[str, list[list[float]]]]
