@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,17 +21,14 @@ def test_scikit_learns_checks(kind):
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
-def test_other_folds_and_rates_do_not_compile_anew(caplog):
+def test_other_folds_and_rates_do_not_compile_anew(compiles):
     x, y = IRIS[0][:149], IRIS[1][:149]  # folds of unequal size
-    pipeline = make_pipeline(MinMaxScaler(), DropoutClassifier(**SMALL))
-    pipeline.fit(x[::-1][:120], y[::-1][:120]).predict(x)
-    with jax.log_compiles():
-        search = GridSearchCV(pipeline, {"dropoutclassifier__rate": [0.1, 0.2]}, refit=False).fit(
-            x, y
-        )
-        scores = cross_val_score(pipeline, x, y)
-    assert not [message for message in caplog.messages if "Compiling" in message]
-    assert min(search.best_score_, scores.mean()) > 0.9
+    pipeline = make_pipeline(MinMaxScaler(), DropoutClassifier(**SMALL | {"hidden": 17}))
+    search = GridSearchCV(pipeline, {"dropoutclassifier__rate": [0.1, 0.2]}, refit=False)
+    scores = []
+    assert compiles(lambda: pipeline.fit(x[::-1][:120], y[::-1][:120]).predict(x))
+    assert not compiles(lambda: (search.fit(x, y), scores.extend(cross_val_score(pipeline, x, y))))
+    assert min(search.best_score_, np.mean(scores)) > 0.9
 
 
 def test_regression_is_scaled_calibrated_and_covers(tmp_path):

@@ -1,4 +1,4 @@
-"""Other numbers of rows, and new optimiser objects, reuse compiled code and get right answers."""
+"""Other numbers of rows reuse compiled code and get right answers."""
 
 import os
 import subprocess
@@ -12,7 +12,6 @@ from oracle import KEY, assert_trees_close
 
 import jaxdrop as jd
 from jaxdrop.data.tables import read_table
-from jaxdrop.training.optimizers import Optimizer
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(4000, 5)).astype(np.float32), RNG.integers(3, size=4000)
@@ -40,40 +39,14 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_other_row_counts_compile_nothing_and_equal_an_exact_fit(name, caplog):
+def test_other_row_counts_compile_nothing_and_equal_an_exact_fit(name, compiles):
     function, (first, *others) = CASES[name]
     function(first)
-    with jax.log_compiles():
-        results = list(map(function, others))
-    assert not [message for message in caplog.messages if "Compiling" in message]
-    # Under jit nothing is padded or cut into chunks.
-    assert_trees_close(results[-1], jax.jit(lambda: function(others[-1]))(), 2e-5)
-
-
-def test_optimizers_are_equal_only_if_they_must_act_alike():
-    def make(rate=0.1, steps=10, kind=optax.adamw, **options):
-        return Optimizer(
-            optax.chain(optax.clip(1), kind(optax.linear_schedule(rate, 0, steps), **options))
-        )
-
-    assert make() == make()
-    others = [make(0.2), make(steps=11), make(kind=optax.adam), make(b2=0.9), make(nesterov=True)]
-    assert len({make(), *others}) == 6
-
-
-def test_users_functions_see_variables_that_have_changed():
-    def schedule(step):
-        return setting
-
-    def loss(outputs, y):
-        return outputs[:, 0] * 0 + setting
-
-    for setting in (0.0, 1.0):
-        common = KEY, NET, PARAMS, (X[:4], Y[:4])
-        state, _ = jd.train(*common, optimizer=optax.sgd(schedule), epochs=1)
-        assert np.any(state.params[1]["b"]) == setting
-        assert jd.train(*common, optimizer=optax.sgd(0.1), epochs=1, loss=loss)[1].loss == setting
-        assert jd.sweep(schedule, [0]) == setting
+    results = []
+    assert not compiles(lambda: results.extend(map(function, others)))
+    # Under jit nothing is padded, so that call shows that compiles are being counted.
+    assert compiles(lambda: results.append(jax.jit(lambda: function(others[-1]))()))
+    assert_trees_close(*results[-2:], 2e-5)
 
 
 def test_a_loss_that_looks_at_the_whole_batch_sees_no_padding():

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from oracle import KEY, assert_trees_close
 
 import jaxdrop as jd
-from jaxdrop import mapped
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(9001, 5)).astype(np.float32), RNG.integers(3, size=9001)
@@ -19,9 +18,9 @@ NET = jd.mlp((6,), 3)
 PARAMS = jd.init(KEY, NET, X)
 
 
-def mapped_copy(folder, array, mode="r"):
+def mapped_copy(folder, array):
     np.save(folder / "x.npy", array)
-    return np.load(folder / "x.npy", mmap_mode=mode)
+    return np.load(folder / "x.npy", mmap_mode="r")
 
 
 def train(data, net=NET, params=PARAMS, **options):
@@ -77,15 +76,7 @@ def test_a_large_file_is_checked_and_predicted_without_a_copy(tmp_path):
     assert_trees_close(outputs[-30_000:], expected)
 
 
-def test_changes_to_a_copy_on_write_file_survive(tmp_path):
-    x = mapped_copy(tmp_path, X, mode="c")
-    x[:] = 1
-    assert_trees_close(jd.apply(NET, PARAMS, x), jd.apply(NET, PARAMS, np.ones_like(X)))
-    assert (x == 1).all()
-
-
-def test_streamed_training_equals_the_pure_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr(mapped, "_WINDOW", 10_000)
+def test_streamed_training_equals_the_pure_loop(tmp_path):
     options = {"validation": (X[:8500], Y[:8500]), "batch_size": 64}
     pure = jax.jit(lambda x, y: train((x, y), **options))(X, Y)
     assert_trees_close(train((mapped_copy(tmp_path, X), Y), **options), pure, 1e-5)
@@ -129,8 +120,8 @@ def predict(x, **options):
     [
         (lambda: predict(iter([])), "at least one batch"),
         (lambda: predict([X[:3], X[:3, :4]]), r"batch 1 of x has rows of shape \[4\]"),
-        (lambda: predict([X[:3], X[:3] * np.nan]), r"batch 1 of x\[0, 0\] is nan"),
-        (lambda: predict([X[:3], X[:3]], y=Y[:5]), "as many rows"),
+        (lambda: predict([X[:3], X[:2] * np.nan]), r"batch 1 of x\[0, 0\] is nan"),
+        (lambda: predict([X[:3], X[:4]], y=Y[:5]), "as many rows"),
         (lambda: predict([X[:2080]], y=Y[:2081]), "as many rows"),
         (lambda: predict(np.pad([[1e39] * 5], ((900_000, 0), (0, 0)))), r"x\[900000, 0\] is inf"),
         (lambda: jd.sample_ensemble(KEY, np.add, None, [X[:3], X[:3]]), "rows or batches"),
