@@ -2,14 +2,14 @@ import os
 
 import jax
 import jax.monitoring
-import jaxtyping
 import matplotlib
 import pytest
+import shapes
 from hypothesis import settings
 
 # Most of the tests' time is compiling, and their small programs gain nothing from tuned code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
-jaxtyping.install_import_hook("jaxdrop", "shapes.check")
+shapes.install()
 # Looking for doctests would import each adapter, and with it a library that may be missing.
 collect_ignore = ["jaxdrop/adapters"]
 
