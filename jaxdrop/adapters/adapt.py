@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxdrop.adapters.calls import Output, Request, Translation, drop_batch_axis
+from jaxdrop.adapters.calls import Output, Request, Translation, as_row, drop_batch_axis
 
 
 class Library(NamedTuple):
@@ -72,13 +73,17 @@ def adapt(
     # `jit` remembers its traces, so the model's Python code runs once for each shape of row.
     @functools.partial(jax.jit, static_argnames="noisy")
     def run(key: PRNGKeyArray, params: PyTree, state: PyTree, row: PyTree, noisy: bool) -> Array:
-        if not batched:
-            return translation.call(key, params, state, row, noisy)
-        batch = jax.tree.map(lambda part: part[None], row)
-        return drop_batch_axis(translation.call(key, params, state, batch, noisy))
+        inputs = jax.tree.map(lambda part: part[None], row) if batched else row
+        try:
+            outputs = translation.call(key, params, state, inputs, noisy)
+        except Exception as error:
+            given = "a batch of one row" if batched else "one row"
+            error.add_note(f"The model was given {given}: {jax.tree.map(jnp.shape, inputs)}")
+            raise
+        return drop_batch_axis(outputs) if batched else outputs
 
     def fn(key: PRNGKeyArray | None, params: PyTree, row: PyTree) -> Array:
-        row = dict(row) if isinstance(row, Mapping) else row
+        row = as_row(row)
         if key is None:
             return _without_noise(lambda key: run(key, params, translation.state, row, False))
         return run(key, params, translation.state, row, True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 Output = str | int | Callable[[Any], Any] | None
@@ -34,6 +35,15 @@ class Translation(NamedTuple):
 def key_stream(key: PRNGKeyArray) -> Iterator[PRNGKeyArray]:
     """Yield independent keys of the same kind as `key`, so that stratified ones stay so."""
     return (jax.random.fold_in(key, count) for count in itertools.count())
+
+
+def as_row(row: PyTree) -> PyTree:
+    """Turn a tokenizer's output, PyTorch's tensors and lists of numbers into what JAX takes."""
+    return jax.tree.map(
+        lambda part: part if isinstance(part, jax.Array) else np.asarray(part),
+        dict(row) if isinstance(row, Mapping) else row,
+        is_leaf=lambda node: isinstance(node, list) and all(map(np.isscalar, node)),
+    )
 
 
 def as_arguments(method: Callable, inputs: PyTree) -> tuple[tuple, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import UserDict
 
 import equinox as eqx
 import numpy as np
@@ -47,6 +48,20 @@ def test_an_unclear_output_is_refused(model, output, message):
     fn, params = jd.adapt(model, output=output)
     with pytest.raises(ValueError, match=message):
         fn(None, params, (A, B))
+
+
+def test_a_row_may_hold_lists_of_numbers():
+    fn, params = jd.adapt(Pair())
+    assert fn(None, params, UserDict(a=[1, 2], b=[10, 30])).tolist() == [-9, -28]
+
+
+@pytest.mark.parametrize(
+    ("batched", "note"), [(False, r"one row: \(\(2,\), \(3,\)\)"), (True, r"batch.*\(1, 3\)")]
+)
+def test_a_models_error_says_what_it_was_given(batched, note):
+    fn, params = jd.adapt(Pair(), batched=batched)
+    with pytest.raises(TypeError, match=f"was given .*{note}"):
+        fn(None, params, (A, np.ones(3)))
 
 
 def test_an_unknown_model_and_an_old_library_are_named(monkeypatch):

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from agreement import KEY, assert_mean_net, assert_members, normal
 
@@ -96,3 +97,34 @@ def test_a_pretrained_distilbert():
     error = np.hypot(ours.stderr, theirs.std(0) / np.sqrt(128))
     assert np.all(np.abs(ours.arithmetic - theirs.mean(0)) < 4 * error + 1e-4)
     assert ours.mutual_information[1] > 10 * ours.mutual_information[0] > 0
+
+
+def test_a_tokenizers_output_goes_in_as_it_is():
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "film"]
+    tokenizer = hf.DistilBertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    texts = ["good", "a bad film", "a good good film"]
+    torch.manual_seed(0)
+    model = distilbert()[0].eval()
+    fn, params = jd.adapt(model)
+    expected = jax.nn.softmax(own(model, tokenizer(texts, padding=True))[0])
+    forms = [tokenizer(texts, padding=True, return_tensors=kind) for kind in ("np", "pt", None)]
+    for x in [*forms, [tokenizer(texts[:1]), tokenizer(texts[1:], padding=True)]]:
+        np.testing.assert_allclose(jd.predict(fn, params, x).arithmetic, expected, atol=1e-5)
+    logits = fn(None, params, tokenizer(texts[0]))
+    np.testing.assert_allclose(jax.nn.softmax(logits), expected[0], atol=1e-5)
+
+
+def test_a_token_classifier_is_fine_tuned_as_in_pytorch():
+    torch.manual_seed(0)
+    options = WORDS | SIZES | WIDE | ATTENTION_ONLY | {"attention_probs_dropout_prob": 0.0}
+    model = hf.BertForTokenClassification(hf.BertConfig(**options))
+    y = np.where(TEXT["attention_mask"], TEXT["input_ids"] % 2, -100)
+    state, history = jd.train(
+        KEY, *jd.adapt(model), (TEXT, y), where=y != -100, optimizer=optax.sgd(1.0), epochs=1
+    )
+    loss = model(**jax.tree.map(torch.tensor, TEXT), labels=torch.tensor(y)).loss
+    loss.backward()
+    np.testing.assert_allclose(history.loss[0], loss.item(), rtol=1e-5)
+    for name, weight in model.named_parameters():
+        expected = (weight - weight.grad).detach()
+        np.testing.assert_allclose(state.params[name], expected, atol=1e-5, err_msg=name)

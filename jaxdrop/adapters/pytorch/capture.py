@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.utils.parametrizations import _SpectralNorm
+from torch.utils._pytree import tree_map_only
 
 from jaxdrop.adapters import calls
 from jaxdrop.adapters.flags import flag_values, set_arguments
@@ -30,6 +31,8 @@ _KEPT_WHOLE = (
     torch.ops.aten.adaptive_avg_pool3d.default,
     torch.ops.aten.linear.default,
     torch.ops.aten.scaled_dot_product_attention.default,
+    # This would become a plain copy, through which gradients pass.
+    torch.ops.aten.detach.default,
     # The parts of a recurrent layer would lack its dropout.
     torch.ops.aten.gru.input,
     torch.ops.aten.lstm.input,
@@ -77,7 +80,8 @@ def capture(
     for operation in _KEPT_WHOLE:
         if operation in decompositions:
             del decompositions[operation]
-    with torch.no_grad(), warnings.catch_warnings():
+    # With gradients on, the model's own `no_grad` blocks can be told from the rest.
+    with torch.enable_grad(), warnings.catch_warnings():
         # The exporter warns of its own internals, about which a user can do nothing.
         warnings.filterwarnings("ignore", module=r"torch\.|copyreg|contextlib")
         try:
@@ -112,7 +116,7 @@ class _Caller(nn.Module):
         args, kwargs = calls.as_arguments(forward, self.structure.unflatten(tensors))
         kwargs = calls.accepted(forward, {"use_cache": False}) | kwargs | self.arguments
         args, kwargs = set_arguments(forward, args, kwargs, flag_values(self.noisy))
-        with _FunctionalFlags(self.noisy), _no_other_generators():
+        with _FunctionalFlags(self.noisy), _Detaching(), _no_other_generators():
             return calls.choose_output(self.model(*args, **kwargs), self.output)
 
 
@@ -158,6 +162,25 @@ class _FunctionalFlags(torch.overrides.TorchFunctionMode):
         elif function is torch._pack_padded_sequence:
             raise NotImplementedError("packed sequences take their shape from a tensor's values")
         return function(*args, **kwargs)
+
+
+class _Detaching(torch.overrides.TorchFunctionMode):
+    """Writes `no_grad` and `.data` as `detach`, which is the only one that a graph can hold."""
+
+    in_no_grad = False
+
+    def __torch_function__(
+        self, function: Callable, types: tuple, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if function == torch.Tensor.data.__get__:
+            return args[0].detach()
+        # An `autograd.Function` runs with gradients off too, but does not come through here.
+        if function is torch._C._set_grad_enabled and args[0] != torch.is_grad_enabled():
+            self.in_no_grad = not args[0]
+        result = function(*args, **(kwargs or {}))
+        if not self.in_no_grad:
+            return result
+        return tree_map_only(torch.Tensor, torch.Tensor.detach, result)
 
 
 def _example(like: jax.ShapeDtypeStruct, float_type: torch.dtype) -> torch.Tensor:

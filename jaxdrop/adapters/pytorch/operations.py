@@ -22,6 +22,16 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     return y if bias is None else y + bias
 
 
+def _embedding(
+    table: Array, index: Array, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+) -> Array:
+    """Look up rows of the table. The row for padding gets no gradient."""
+    rows = jnp.take(table, index, 0)
+    if padding < 0:
+        return rows
+    return jnp.where(index[..., None] == padding, lax.stop_gradient(rows), rows)
+
+
 def _divide(x: Array, y: ArrayLike, rounding_mode: str | None = None) -> Array:
     if rounding_mode == "floor":
         return x // y
@@ -109,7 +119,9 @@ def _variance(
 
 def _norm(x: Array, order: float = 2, dim: Axes = None, keepdim: bool = False) -> Array:
     axes = tuple(dim) if isinstance(dim, Sequence) else dim
-    return jnp.linalg.vector_norm(x, axis=axes, keepdims=keepdim, ord=order)  # type: ignore[arg-type]
+    norm = functools.partial(jnp.linalg.vector_norm, axis=axes, keepdims=keepdim, ord=order)  # type: ignore[arg-type]
+    # At a vector of zeros, such as padding, PyTorch's gradient is 0 and JAX's would be NaN.
+    return norm(jnp.where(x == 0, lax.stop_gradient(x), x))
 
 
 def _sort(
@@ -240,7 +252,7 @@ OPERATIONS: dict[str, Callable] = {
     "_softmax": lambda x, dim, half_to_float: jax.nn.softmax(x, dim),
     "addmm": lambda bias, x, y, beta=1, alpha=1: beta * bias + alpha * (x @ y),
     "bmm": jnp.matmul,
-    "embedding": lambda table, index, *gradient_options: jnp.take(table, index, 0),
+    "embedding": _embedding,
     "linear": linear,
     "mm": jnp.matmul,
     "native_group_norm": _group_norm,
@@ -269,6 +281,7 @@ OPERATIONS: dict[str, Callable] = {
     "cat": _concatenate,
     "constant_pad_nd": _pad,
     "copy": lambda x, source, non_blocking=False: jnp.broadcast_to(source, x.shape),
+    "detach": lax.stop_gradient,
     "diagonal": jnp.diagonal,
     "expand": _expand,
     "gather": lambda x, dim, index, sparse_grad=False: x[_grid(index, dim)],
