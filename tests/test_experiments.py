@@ -5,9 +5,12 @@ import iris
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 import tables
 from oracle import KEY
 from scipy import stats
+
+import jaxdrop as jd
 
 
 def test_the_articles_rule_never_drops_all_or_none():
@@ -32,6 +35,23 @@ def test_a_finished_part_is_reused_under_the_same_config_only(tmp_path):
         for e, v in [(1, -5), (1, -6), (2, -7)]
     ]
     assert found == [5, 5, 7]
+
+
+@pytest.mark.slow
+def test_the_pretrained_experiment_keeps_each_sentence_with_its_label(tmp_path):
+    pytest.importorskip("transformers")
+    import pretrained
+
+    config = pretrained.Config(None, rows=32, lengths=(4, 8), seeds=1, members=16, resamples=2)
+    results = harness.Results(tmp_path, {})
+    pretrained.run(config, results)
+    model, tokenizer, texts, y = pretrained.invent(config.rows)
+    outputs = model.eval()(**tokenizer(texts, padding=True, return_tensors="pt"))
+    expected = jd.metrics.nll(outputs.logits.softmax(-1).detach().numpy(), y)
+    losses = {name: cells.get("log-loss") for name, cells in results.tables["predictor"].items()}
+    np.testing.assert_allclose(losses["mean net"], expected, rtol=1e-4)
+    difference = results.tables["less the mean net's"]["arithmetic: log-loss"]["difference"]
+    np.testing.assert_allclose(difference, losses["arithmetic"] - expected, atol=1e-4)
 
 
 def test_the_docs_tables_are_those_of_the_saved_results():
