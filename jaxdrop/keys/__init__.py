@@ -5,6 +5,15 @@ Saved estimators predict with the numbers that these keys draw, so those must ne
 
 from jaxdrop.keys.kinds import fast_key, plain_key, stratified_keys
 from jaxdrop.keys.shuffle import permutation
+from jaxdrop.keys.sliced import probe_keys, slice_keys
 from jaxdrop.keys.stratified import stratify
 
-__all__ = ["fast_key", "permutation", "plain_key", "stratified_keys", "stratify"]
+__all__ = [
+    "fast_key",
+    "permutation",
+    "plain_key",
+    "probe_keys",
+    "slice_keys",
+    "stratified_keys",
+    "stratify",
+]

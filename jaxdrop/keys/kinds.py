@@ -8,6 +8,7 @@ from jaxtyping import Array, Key, PRNGKeyArray
 
 from jaxdrop.checks import check_count, check_key
 from jaxdrop.keys.fast import FAST
+from jaxdrop.keys.sliced import SLICED
 from jaxdrop.keys.stratified import STRATIFIED, stratify
 from jaxdrop.keys.words import threefry_key
 
@@ -30,7 +31,7 @@ def fast_key(key: PRNGKeyArray) -> PRNGKeyArray:
         A fast key, or `key` itself if it is stratified.
     """
     check_key(key)
-    if key.dtype == jax.random.key_dtype(STRATIFIED):
+    if any(key.dtype == jax.random.key_dtype(kind) for kind in (STRATIFIED, SLICED)):
         return key
     return jax.random.wrap_key_data(jax.random.key_data(plain_key(key)), impl=FAST)
 

@@ -2,10 +2,8 @@
 
 A key stands for four words: the two of its block's plain key, the member's index in the block, and
 the block's size. Splitting and folding change only the plain key. So all members of a block follow
-a model's splitting in step, and reach each draw with the same plain key.
-
-Some models seed themselves from a few words of a key's data. So the data holds the four words
-scrambled: each of its words looks random, and differs between all members of a block.
+a model's splitting in step, and reach each draw with the same plain key. A key's data holds the
+four words scrambled.
 """
 
 import jax
@@ -18,24 +16,18 @@ from jaxdrop.cpu import materialize
 from jaxdrop.keys.shuffle import shuffle
 from jaxdrop.keys.words import (
     GOLDEN,
+    FourWords,
     hash_words,
     high_product,
     random_words,
+    scramble,
     threefry_key,
     to_width,
-    unhash_words,
+    unscramble,
 )
-
-FourWords = UInt32[Array, "... 4"]
 
 # The strata of a larger block would be too few words wide to be equally likely.
 _LARGEST_BLOCK = 2**26
-
-# Scrambling adds a weighted sum of the words to each word, and then hashes it. These two vectors
-# are orthogonal modulo 2^32, so that leaves the sum as it was, and it can be subtracted again.
-# Each word gets an odd multiple of the index, so no two members of a block share a word.
-_WEIGHTS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0xF416C4A6], np.uint32)
-_DIRECTION = np.array([0x9E3779B1, 0x165667B1, 0x6A09E666, 1], np.uint32)
 
 
 def stratify(base: Key[Array, "..."], index: ArrayLike, size: ArrayLike) -> Key[Array, "..."]:
@@ -51,23 +43,6 @@ def stratify(base: Key[Array, "..."], index: ArrayLike, size: ArrayLike) -> Key[
     """
     place = jnp.stack(jnp.broadcast_arrays(index, size), axis=-1).astype(jnp.uint32)
     return jax.random.wrap_key_data(_pack(base, place), impl=STRATIFIED)
-
-
-@jax.jit
-def scramble(words: FourWords) -> FourWords:
-    """Turn the four words that a key stands for into its data."""
-    return hash_words(words + _shear(words))
-
-
-@jax.jit
-def unscramble(data: FourWords) -> FourWords:
-    """Undo `scramble`."""
-    sheared = unhash_words(data)
-    return sheared - _shear(sheared)
-
-
-def _shear(words: FourWords) -> FourWords:
-    return _DIRECTION * (_WEIGHTS * words).sum(-1, jnp.uint32, keepdims=True)
 
 
 def _pack(base: Key[Array, "..."], place: UInt32[Array, "... 2"]) -> FourWords:

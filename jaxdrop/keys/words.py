@@ -10,11 +10,18 @@ from jaxtyping import Array, Key, PRNGKeyArray, UInt, UInt32
 from jaxdrop.cpu import materialize
 
 Words = UInt32[Array, "..."]
+FourWords = UInt32[Array, "... 4"]
 
 # The multiples of 2^32 / golden ratio spread evenly over all words.
 GOLDEN = np.uint32(0x9E3779B9)
 _MULTIPLIERS = (0x7FEB352D, 0x846CA68B)  # These are from Wellons' Hash Prospector.
 _WORDS_PER_SEED = 16
+
+# Scrambling adds a weighted sum of the words to each word, and then hashes it. These two vectors
+# are orthogonal modulo 2^32, so that leaves the sum as it was, and it can be subtracted again.
+# Each word gets an odd multiple of the index, so no two members share a word.
+_WEIGHTS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0xF416C4A6], np.uint32)
+_DIRECTION = np.array([0x9E3779B1, 0x165667B1, 0x6A09E666, 1], np.uint32)
 
 
 def hash_words(words: Words) -> Words:
@@ -31,6 +38,27 @@ def unhash_words(words: Words) -> Words:
     words = (words ^ (words >> 16)) * second
     words = (words ^ (words >> 15) ^ (words >> 30)) * first
     return words ^ (words >> 16)
+
+
+@jax.jit
+def scramble(words: FourWords) -> FourWords:
+    """Turn the four words that a key stands for into its data.
+
+    Some models seed themselves from a few words of a key's data. So each word of the data must
+    look random, and differ between all the members.
+    """
+    return hash_words(words + _shear(words))
+
+
+@jax.jit
+def unscramble(data: FourWords) -> FourWords:
+    """Undo `scramble`."""
+    sheared = unhash_words(data)
+    return sheared - _shear(sheared)
+
+
+def _shear(words: FourWords) -> FourWords:
+    return _DIRECTION * (_WEIGHTS * words).sum(-1, jnp.uint32, keepdims=True)
 
 
 def high_product(a: Words, b: Words) -> Words:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdrop.keys.fast import FAST
-from jaxdrop.keys.stratified import STRATIFIED, scramble, unscramble
+from jaxdrop.keys.stratified import STRATIFIED
+from jaxdrop.keys.words import scramble, unscramble
 
 MAX_HEADER_BYTES = 2**20
 
