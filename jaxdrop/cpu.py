@@ -7,10 +7,11 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, PyTree
 
 from jaxdrop.jaxprs import input_shape
+from jaxdrop.rewrites import run_rewritten, wide_product
 
 Result = TypeVar("Result")
 
@@ -49,30 +50,25 @@ def with_fast_operations(function: Callable[[list[Array]], PyTree]) -> Callable[
     """Return the same function, with its slow operations replaced by equal ones that are fast."""
 
     def rewritten(arrays: list[Array]) -> PyTree:
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(arrays)
-        return jax.tree.unflatten(
-            jax.tree.structure(shapes), jaxpr_as_fun(_rewrite(jaxpr))(*arrays)
-        )
+        return run_rewritten(_faster_operation, lambda: function(arrays))
 
     return rewritten if is_backend() else function
 
 
-def _rewrite(value: PyTree) -> PyTree:
-    """Rewrite a jaxpr, or those in the options of an operation."""
-    if isinstance(value, Jaxpr):
-        return value.replace(eqns=list(map(_rewrite_equation, value.eqns)))
-    if isinstance(value, ClosedJaxpr):
-        return value.replace(jaxpr=_rewrite(value.jaxpr))
-    return tuple(map(_rewrite, value)) if type(value) is tuple else value
+def multiply_halves(axes: str, left: Array, right: Array) -> Array:
+    """Return the float32 product of two matrices in bfloat16. `left` has the summed axis last."""
+    left, right = left.astype(jnp.bfloat16), right.astype(jnp.bfloat16)
+    # XLA must not fold a transposition into the left factor: on a CPU that is slow, or fails.
+    return isolate(lambda: jnp.einsum(axes, left, right, preferred_element_type=jnp.float32))
 
 
-def _rewrite_equation(equation: JaxprEqn) -> JaxprEqn:
-    faster = _unrolled_reduction(equation) or _image_layout_convolution(equation)
-    if faster is None:
-        return equation.replace(params={name: _rewrite(v) for name, v in equation.params.items()})
-    with equation.ctx.manager:
-        (call,) = jax.make_jaxpr(faster)(*(variable.aval for variable in equation.invars)).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+def _faster_operation(equation: JaxprEqn) -> Callable[..., Array] | None:
+    return (
+        _unrolled_reduction(equation)
+        or _image_layout_convolution(equation)
+        # XLA uses the processor's bfloat16 products only for a result in float32.
+        or wide_product(equation, jnp.bfloat16, multiply_halves)
+    )
 
 
 def _unrolled_reduction(equation: JaxprEqn) -> Callable[..., Array] | None:

@@ -15,8 +15,8 @@ from jaxdrop.nets import forward
 from jaxdrop.nets.layers import Step, Weights
 from jaxdrop.nets.net import Net
 from jaxdrop.nets.noise import Dropout, Noise
+from jaxdrop.rewrites import WIDE
 from jaxdrop.runner.streams import with_rows
-from jaxdrop.speed.bfloat16 import WIDE
 from jaxdrop.speed.kept_units import Selection, is_gatherable, narrow
 
 

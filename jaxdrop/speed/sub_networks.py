@@ -13,16 +13,19 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxdrop import cpu
 from jaxdrop.checks import Scalar, Shape
 from jaxdrop.models.model import Model, NetModel
-from jaxdrop.nets import forward
+from jaxdrop.nets import forward, nested
 from jaxdrop.nets.forward import Masks
 from jaxdrop.nets.layers import Step
+from jaxdrop.nets.net import Net
 from jaxdrop.nets.noise import Dropout, Noise
+from jaxdrop.runner.rows import CELLS
 from jaxdrop.speed.kept_units import Selection, find_source, is_dense, is_gatherable, narrow
 
 # These costs are in multiply-adds, as measured on a CPU.
 _GATHER_WEIGHT, _GATHER_INPUT, _PER_MEMBER = 200, 30, 4e6
 _SAFE_TO_SUBTRACT = 2.0**10  # Subtracting from larger sums would lose digits that a member needs.
-_NARROW = 32
+_NARROW, _WIDE = 32, 256
+_SMALL_PIECE, _LARGE_PIECE = 32, 520
 
 
 class SubNetwork(NamedTuple):
@@ -35,6 +38,25 @@ class SubNetwork(NamedTuple):
 
     outputs: Callable[[PyTree], Array]
     cells: float
+
+
+def run_shared_layers(model: Model, x: PyTree) -> tuple[Model, PyTree]:
+    """Run a net up to its first noise, and return the rest of it with its input."""
+    if not isinstance(model, NetModel) or not model.noises:
+        return model, x
+    shared, steps = forward.split_at_noise(model.steps)
+    layers, params = nested.unpair(steps)
+    return NetModel(Net(layers, model.head), params), forward.run(shared, model.as_input(x))
+
+
+def piece_sizes(model: Model, rows: int, width: int) -> tuple[int, ...]:
+    """Return how many of these rows to sample together, when only some of them are wanted.
+
+    Small pieces waste little on rows that are not wanted. A large one repays gathering weights.
+    """
+    small = min(rows, max(CELLS // 8 // width, 1), _SMALL_PIECE)
+    is_wide = isinstance(model, NetModel) and _WIDE <= width <= CELLS // _LARGE_PIECE
+    return (_LARGE_PIECE, small) if is_wide and rows >= _LARGE_PIECE else (small,)
 
 
 def sub_network(model: Model, x: PyTree, cells: int) -> SubNetwork:

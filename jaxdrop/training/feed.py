@@ -40,8 +40,6 @@ class Feed:
         # A user's loss may look at the whole batch, so it must see no padding.
         self.pads = not is_traced() and (loss is None or isinstance(loss, RowLoss))
         rows = max(known_rows(each) or math.inf for each in (data, validation) if each is not None)
-        if is_traced() and rows == math.inf:
-            raise ValueError("under jit, vmap or grad, the data must be arrays, not batches")
         cells = sum(map(math.prod, streams.row_shapes(streams.first_batch(data))))
         most = min(_CHUNK_ROWS, _CHUNK_CELLS // cells)
         small = [int(rows)] if is_traced() else [s for s in _SMALL_SIZES if rows <= s <= most]

@@ -225,9 +225,7 @@ def _with_fixed(
 
 def _as_trained(model: Model, shared_masks: bool, bfloat16: bool) -> Model:
     """Return the model with the rewrites that make its updates cheaper."""
-    if not isinstance(model, NetModel):
-        if bfloat16:
-            raise ValueError("bfloat16=True needs a jaxdrop Net; in a function, cast the factors")
-        return SharedKeyFunction(*model) if shared_masks else model  # type: ignore[misc]
-    net = Net(with_bfloat16(model.net.layers), model.head) if bfloat16 else model.net
-    return (SharedMaskNet if shared_masks else NetModel)(net, model.params)
+    model = with_bfloat16(model) if bfloat16 else model
+    if not shared_masks:
+        return model
+    return (SharedMaskNet if isinstance(model, NetModel) else SharedKeyFunction)(*model)  # type: ignore[misc]
