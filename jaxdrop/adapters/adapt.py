@@ -21,15 +21,16 @@ class Library(NamedTuple):
     adapter: str  # The module in `jaxdrop.adapters` that translates its models.
     batched: bool = True  # Whether its models usually take a batch, and not one row.
     has_variables: bool = False  # Whether its models keep some of their arrays elsewhere.
+    channels_first: bool = False  # Whether an image's channels come before its pixels.
 
 
 # Keras comes before PyTorch, because a Keras model on that backend is a PyTorch module too.
 LIBRARIES = (
     Library("flax.linen", (0, 12), "linen", has_variables=True),
     Library("flax.nnx", (0, 12), "nnx"),
-    Library("equinox", (0, 13), "equinox", batched=False, has_variables=True),
+    Library("equinox", (0, 13), "equinox", batched=False, has_variables=True, channels_first=True),
     Library("keras", (3, 12), "keras"),
-    Library("torch", (2, 9), "pytorch"),
+    Library("torch", (2, 9), "pytorch", channels_first=True),
 )
 
 
@@ -88,6 +89,7 @@ def adapt(
             return _without_noise(lambda key: run(key, params, translation.state, row, False))
         return run(key, params, translation.state, row, True)
 
+    vars(fn)["channels_first"] = library.channels_first
     return fn, translation.params
 
 

@@ -1,6 +1,6 @@
 """Heads, which say what distribution a model's outputs stand for."""
 
-from jaxdrop.heads.classes import Bernoulli, Probabilities, Softmax
+from jaxdrop.heads.classes import Bernoulli, LabelProbabilities, Probabilities, Softmax
 from jaxdrop.heads.gaussian import Gaussian, LogVarianceGaussian, PointForecast
 from jaxdrop.heads.head import Head, check_head
 from jaxdrop.heads.poisson import Poisson
@@ -9,6 +9,7 @@ __all__ = [
     "Bernoulli",
     "Gaussian",
     "Head",
+    "LabelProbabilities",
     "LogVarianceGaussian",
     "PointForecast",
     "Poisson",

@@ -19,7 +19,9 @@ _TINY = 1e-38  # Probabilities underflow here.
 class Softmax(Head):
     """The outputs are the logits of a distribution over classes, and `y` holds integer labels."""
 
-    if_exponentiated: ClassVar[str | None] = "pass head=jd.Probabilities(), or return the logits"
+    if_exponentiated: ClassVar[str | None] = (
+        "pass head=jd.Probabilities() for a softmax, or head=jd.LabelProbabilities() for a sigmoid"
+    )
     shift_invariant = True
 
     def parameters(self, outputs: Array) -> Float[Array, "classes *places"]:
@@ -53,6 +55,9 @@ class Softmax(Head):
         self, mean: AnyArray, noise: AnyArray, disagreement: AnyArray, expected_entropy: AnyArray
     ) -> Array:
         return information.entropy(mean, axis=0)
+
+    def reach(self, arithmetic: Array, geometric: Array) -> Array:
+        return jnp.broadcast_to(_rise(arithmetic, geometric).max(0), arithmetic.shape)
 
     def decide(self, mean: AnyArray) -> AnyArray:
         return mean.argmax(0)[None]
@@ -128,7 +133,9 @@ class Bernoulli(Head):
     the log-likelihood is that of all of a row's labels together.
     """
 
-    if_exponentiated = "return the logits, from before the sigmoid"
+    if_exponentiated: ClassVar[str | None] = (
+        "pass head=jd.LabelProbabilities(), or return the logits"
+    )
 
     def parameters(self, outputs: Array) -> Float[Array, "labels *places"]:
         return jnp.clip(outputs, _VETO, -_VETO)
@@ -154,6 +161,9 @@ class Bernoulli(Head):
     ) -> Array:
         return information.entropy(jnp.stack([mean, jnp.maximum(1 - mean, 0)]), axis=0)
 
+    def reach(self, arithmetic: Array, geometric: Array) -> Array:
+        return jnp.maximum(_rise(arithmetic, geometric), _rise(1 - arithmetic, 1 - geometric))
+
     def decide(self, mean: AnyArray) -> AnyArray:
         return mean > 0.5
 
@@ -172,6 +182,37 @@ class Bernoulli(Head):
         if is_concrete(labels):
             require(name, labels, np.isin(labels, (0, 1)), "0 or 1")
         return labels
+
+
+class LabelProbabilities(Bernoulli):
+    """Each output is the probability of its own label, as from a model that ends in a sigmoid.
+
+    Outputs outside [0, 1] give NaN. Logits are better if you have them, as a sigmoid rounds to 1.
+    """
+
+    if_exponentiated = None
+
+    def parameters(self, outputs: Array) -> Float[Array, "labels *places"]:
+        inside = jnp.clip(outputs, 1e-30, 1 - jnp.finfo(outputs.dtype).epsneg)
+        logits = jnp.log(inside) - jnp.log1p(-inside)
+        return jnp.where((outputs >= 0) & (outputs <= 1), logits, jnp.nan)
+
+    def sensitivity(self, mean: np.ndarray) -> np.ndarray:
+        return mean
+
+    def check_natural(self, natural: np.ndarray) -> None:
+        if np.isnan(natural).any(-1).all():
+            raise ValueError("the outputs are not probabilities; for logits, use head=Bernoulli()")
+
+
+def _rise(arithmetic: Array, geometric: Array) -> Array:
+    """Return how much a probability grows when its logit rises by two standard deviations.
+
+    If its logarithm is Gaussian with variance s², the ratio of its two means is exp(s² / 2).
+    """
+    ratio = jnp.maximum(arithmetic / jnp.maximum(geometric, 1e-30), 1)
+    odds = arithmetic * jnp.exp(2 * information.safe_sqrt(2 * jnp.log(ratio)))
+    return odds / (odds + 1 - arithmetic) - arithmetic
 
 
 def relative_entropy(p: np.ndarray, q: np.ndarray) -> np.ndarray:

@@ -84,6 +84,10 @@ class Head(Spec):
             return None
         return expected_entropy + jnp.log1p(disagreement / jnp.maximum(noise, 1e-30)).sum(0) / 2
 
+    def reach(self, arithmetic: Array, geometric: Array) -> Array:
+        """Return how far a rare member might move the mean probabilities of labels."""
+        return jnp.ones_like(arithmetic)
+
     def mixture_log_likelihood(
         self, mean: Array, noise: AnyArray, covariance: Array, y: Array, where: Array
     ) -> Array | None:

@@ -8,13 +8,15 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxdrop import jaxprs
 from jaxdrop.checks import Shape
-from jaxdrop.heads import Head
+from jaxdrop.heads import Head, Softmax
 from jaxdrop.models.model import FunctionModel, Model
 from jaxdrop.nets.forward import Shaped
 from jaxdrop.runner.compiling import analyze
 from jaxdrop.runner.programs import Program, is_traced, split_arrays
-from jaxdrop.runner.streams import with_rows
+from jaxdrop.runner.streams import row_shapes, with_rows
 
+#: The head of a model whose library puts an image's channels first, unless the user gives one.
+GUESSED_HEAD = Softmax()
 _MANY_ROWS = 2**16  # With so many, the arrays that do not grow with the rows are negligible.
 
 
@@ -22,12 +24,14 @@ class Footprint(NamedTuple):
     """What a model makes of one row.
 
     Attributes:
+        inputs: How many values it has.
         shape: The shape of its outputs.
         width: How many values of the model's largest array belong to the row.
         epsilon: The relative rounding error of the narrowest float on the way.
         exponentiated: Whether the outputs come from a softmax, a sigmoid or the like.
     """
 
+    inputs: int
     shape: Shape
     width: int
     epsilon: float
@@ -75,6 +79,11 @@ def check_outputs(head: Head, footprint: Footprint) -> None:
     axes = len(footprint.shape) + 1
     if not -axes < head.axis < axes:
         raise ValueError(f"{head} has no such axis in outputs of shape (rows, *{footprint.shape})")
+    if head is GUESSED_HEAD and len(footprint.shape) > 2:
+        raise ValueError(
+            f"the outputs have shape (rows, *{footprint.shape}), so say where the classes are: "
+            "head=jd.Softmax(axis=1) for channels first, or head=jd.Softmax() for the last axis"
+        )
     if footprint.exponentiated and head.if_exponentiated:
         raise ValueError(
             f"the model ends in a softmax, a sigmoid or an exponential, so its outputs look like "
@@ -87,6 +96,7 @@ def _footprint(model: Model, x: PyTree, masks: PyTree | None) -> Footprint:
     jaxpr = jax.make_jaxpr(lambda x: model.outputs(x, masks))(x)
     (outputs,) = jaxpr.out_avals
     return Footprint(
+        inputs=sum(map(math.prod, row_shapes(x))),
         shape=outputs.shape[1:],
         width=math.ceil(max(jaxprs.largest_array(jaxpr), outputs.size) / outputs.shape[0]),
         epsilon=jaxprs.coarsest_epsilon(jaxpr),

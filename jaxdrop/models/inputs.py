@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from jaxdrop.checks import AnyArray, as_array, as_rows
 from jaxdrop.heads import Head, Softmax, check_head
 from jaxdrop.heads.targets import as_where, fill, with_ndim
-from jaxdrop.models.footprint import find_footprint
+from jaxdrop.models.footprint import GUESSED_HEAD, find_footprint
 from jaxdrop.models.model import Function, FunctionModel, Model, NetModel
 from jaxdrop.nets.net import Net, check_batch
 from jaxdrop.runner.streams import Batches, is_batched, row_shapes
@@ -27,7 +27,12 @@ def as_model(model: Net | Function, params: PyTree, head: Head | None) -> Model:
         return NetModel(model, tuple(params))
     if not callable(model):
         raise ValueError(f"model must be a Net or a function fn(key, params, row), got {model!r}")
-    head = Softmax() if head is None else head
+    if any(
+        hasattr(model, name) for name in ("state_dict", "trainable_variables", "init_with_output")
+    ):
+        raise ValueError(f"{type(model).__name__} is another library's model; call jd.adapt on it")
+    if head is None:
+        head = GUESSED_HEAD if getattr(model, "channels_first", False) else Softmax()
     check_head(head)
     return FunctionModel(model, params, head)
 

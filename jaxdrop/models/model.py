@@ -57,6 +57,10 @@ class NetModel(NamedTuple):
         return self.net.head
 
     @property
+    def noises(self) -> tuple[Noise, ...]:
+        return tuple(noise for layer in self.net.layers for noise in layer.noises)
+
+    @property
     def steps(self) -> list[forward.Step]:
         return self.net.steps(self.params)
 
@@ -87,8 +91,7 @@ class NetModel(NamedTuple):
 
     @property
     def has_penalty(self) -> bool:
-        noises = (noise for layer in self.net.layers for noise in layer.noises)
-        return any(type(noise).penalty is not Noise.penalty for noise in noises)
+        return any(type(noise).penalty is not Noise.penalty for noise in self.noises)
 
     def penalty(self, x: Array) -> Scalar:
         sites = self.sites(x) if self.has_penalty else []

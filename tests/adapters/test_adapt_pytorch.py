@@ -216,3 +216,11 @@ def test_torchscript_is_refused():
 def test_weights_without_values_are_refused():
     with pytest.raises(ValueError, match="weights without values"):
         jd.adapt(nn.LazyLinear(3))
+
+
+def test_an_image_of_logits_needs_its_axis_and_a_module_needs_adapting():
+    model, x = nn.Sequential(nn.Conv2d(1, 3, 1), nn.Dropout()), np.ones((2, 1, 4, 5), np.float32)
+    with pytest.raises(ValueError, match="say where the classes are"):
+        jd.predict(*jd.adapt(model), x)
+    with pytest.raises(ValueError, match=r"call jd\.adapt"):
+        jd.predict(model, None, x)

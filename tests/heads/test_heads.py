@@ -182,7 +182,9 @@ def test_a_softmax_over_another_axis_and_of_probabilities():
         RNG.normal(size=(2, 5, 4, 3)),
         RNG.integers(3, size=(2, 4, 3)),
     )
-    logits = np.moveaxis(jd.sample_members(KEY, pixels, w, x, members=8), 2, -1)
+    logits = np.moveaxis(
+        jd.sample_members(KEY, pixels, w, x, members=8, stratified="blocks"), 2, -1
+    )
     for fn, head in [
         (pixels, jd.Softmax(axis=1)),
         (lambda *a: jax.nn.softmax(pixels(*a), axis=0), jd.Probabilities(axis=-3)),
@@ -224,3 +226,20 @@ def test_a_head_without_natural_parameters_has_no_geometric_mean():
 def test_bad_targets_are_named(head, y, message):
     with pytest.raises(ValueError, match=message):
         jd.predict(*setting(head), y=y)
+
+
+def test_a_model_that_ends_in_a_sigmoid_has_a_head_too():
+    def logits(key, params, row):
+        return row * jax.random.bernoulli(key, 0.8, row.shape)
+
+    def probabilities(key, params, row):
+        return jax.nn.sigmoid(logits(key, params, row))
+
+    x, head = np.float32([[-3, 0.5, 4]]), jd.LabelProbabilities()
+    options = {"members": 8, "y": np.array([[0, 1, 0]])}
+    expected = jd.sample_ensemble(KEY, logits, None, x, head=jd.Bernoulli(), **options)
+    found = jd.sample_ensemble(KEY, probabilities, None, x, head=head, **options)
+    for name in ("arithmetic", "geometric", "mutual_information", "log_likelihood"):
+        np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=2e-5)
+    with pytest.raises(ValueError, match="not probabilities"):
+        jd.sample_ensemble(KEY, logits, None, x, head=head, **options)
