@@ -15,21 +15,21 @@ from jaxdrop.analysis.report import Point, Predictor, Report
 from jaxdrop.checks import check_count, check_finite, check_key
 from jaxdrop.ensemble import sampled
 from jaxdrop.ensemble.blocks import Sampling
-from jaxdrop.ensemble.entry import run_ensemble
+from jaxdrop.ensemble.entry import run_ensemble, run_with_targets
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
-from jaxdrop.ensemble.members import MAX_MEMBERS, block_sizes
+from jaxdrop.ensemble.members import MAX_MEMBERS, Stratified, block_sizes
 from jaxdrop.ensemble.result import Ensemble
 from jaxdrop.ensemble.single import plan_mean_net
 from jaxdrop.ensemble.summary import Observed, arrange_outputs, arrange_targets, rows_first
 from jaxdrop.heads import Head
-from jaxdrop.heads.targets import Targets, as_targets
+from jaxdrop.heads.targets import Targets
 from jaxdrop.models.footprint import Footprint, prepare
 from jaxdrop.models.inputs import as_inputs, as_model
 from jaxdrop.models.model import Function, Model, NetModel
 from jaxdrop.nets.net import Net
 from jaxdrop.runner import devices
 from jaxdrop.runner import rows as runner
-from jaxdrop.runner.streams import Batches, count_rows
+from jaxdrop.runner.streams import Batches, first_batch
 
 
 def compare(
@@ -53,11 +53,11 @@ def compare(
         key: Chooses the members.
         model: A net, or `fn(key, params, row)`, whose mean net is `fn(None, params, row)`.
         params: Its parameters.
-        x: The rows.
+        x: The rows, or batches of them, which are all held in memory.
         y: Their labels or targets.
         where: False where `y` is padding, which then counts for nothing.
         members: How many to sample: at least 2, and 64 or more for a sharp verdict.
-        stratified: As in `sample_ensemble`.
+        stratified: Whether to stratify the masks, within blocks that stay independent.
         exact: Whether to evaluate every sub-network too. By default, if that takes seconds.
         convergence: Whether to sample smaller ensembles, and independent ones, for the plot.
         head: As in `sample_ensemble`.
@@ -70,13 +70,13 @@ def compare(
     members = check_count("members", members, minimum=2, maximum=MAX_MEMBERS)
     wrapped = as_model(model, params, head)
     x = as_inputs(wrapped, x, where)
-    if isinstance(x, Batches):
-        raise ValueError("x must be an array: compare reads it many times, and keeps every row")
+    if isinstance(x, Batches):  # They are read many times.
+        x = Batches("x", list(x), lambda _, batch: batch)
     if y is None:
         raise ValueError("y must hold the rows' labels or targets, got None")
     if isinstance(wrapped, NetModel):  # Half precision is coarser than the gaps.
         wrapped, x = jax.tree.map(_widen, (wrapped, x))
-        exact = is_affordable(wrapped, x) if exact is None else exact
+        exact = not isinstance(x, Batches) and is_affordable(wrapped, x) if exact is None else exact
     elif exact:
         raise ValueError("exact=True needs a jaxdrop Net: a function's masks cannot be listed")
 
@@ -123,10 +123,9 @@ def _baseline(
     model: Model, single: Ensemble, x: PyTree, y: ArrayLike, where: ArrayLike | None
 ) -> tuple[Baseline, Observed]:
     """Return the mean net as the baseline, and the targets with their rows first."""
-    prepared, footprint = prepare(model, None, x)
-    targets = as_targets(model.head, y, where, (count_rows(x), *footprint.shape))
-    task = runner.Task(_magnitudes, (prepared,), footprint.width)
-    magnitudes, observed = jax.device_get(runner.run(lambda _: task, x, targets))
+    footprint = prepare(model, None, first_batch(x))[1]
+    found = run_with_targets(_plan_magnitudes, model, x, y, where, None)
+    magnitudes, observed = jax.device_get(found)
     real = observed.where.any(-1)
     if not real.any():
         raise ValueError("where must be True somewhere, but it marks every place as padding")
@@ -134,6 +133,10 @@ def _baseline(
     at_real = Observed(observed.y[real].T, observed.where[real].T)
     check_finite("the mean net's prediction", np.where(at_real.where, prediction.mean, 0))
     return Baseline(model.head, prediction, at_real, magnitudes[real], footprint.epsilon), observed
+
+
+def _plan_magnitudes(model: Model, footprint: Footprint) -> runner.Task:
+    return runner.Task(_magnitudes, (model,), footprint.width)
 
 
 def _magnitudes(model: Model, x: PyTree, targets: Targets) -> tuple[Array, Observed]:
@@ -162,19 +165,21 @@ def _sample(
     mesh: Mesh | None,
 ) -> Ensemble:
     """Sample `count` members in blocks shaped like those of `most`, so all counts compile once."""
-    sizes, widest, mesh = block_sizes(count), block_sizes(most), devices.as_mesh(mesh, members=True)
+    design: Stratified = "blocks" if stratified else False  # A verdict needs independent blocks.
+    sizes, widest = block_sizes(count, design), block_sizes(most, design)
+    mesh = devices.as_mesh(mesh, members=True)
     sizes += (0,) * (len(widest) - len(sizes))
     sharing = devices.count_devices(mesh, devices.MEMBERS)
     sampling = Sampling(
-        np.array(sizes, np.int32), np.int32(max(sizes)), max(widest), stratified, devices=sharing
+        np.array(sizes, np.int32), np.int32(max(sizes)), max(widest), design, devices=sharing
     )
 
     def plan(model: Model, footprint: Footprint) -> runner.Task:
         return sampled.sampling_task(key, model, footprint, sampling, most)
 
-    with sampled.explaining_keys(stratified):
-        ensemble = run_ensemble(plan, model, *data, mesh, sampled.example_key(key, stratified))
-    return sampled.with_block_sizes(ensemble, sizes)
+    with sampled.explaining_keys(design):
+        ensemble = run_ensemble(plan, model, *data, mesh, sampled.example_key(key, design))
+    return sampled.with_blocks(ensemble, sizes, design)
 
 
 def _predictor(baseline: Baseline, measurement: Measurement) -> Predictor:

@@ -62,10 +62,10 @@ def _predictions(
     versions = jax.tree.map(lambda a: a[None], _both_means(head, whole, observed))
     if blocks is not None and sizes is not None:
 
-        def without(block: Array) -> dict[Mean, Prediction]:
-            return _both_means(head, leave_out(blocks, sizes, block)[0], observed)
+        def without(gone: Array) -> dict[Mean, Prediction]:
+            return _both_means(head, leave_out(blocks, sizes, gone)[0], observed)
 
-        others = jax.lax.map(without, jnp.arange(len(sizes)))
+        others = jax.lax.map(without, jnp.eye(len(sizes), dtype=bool))
         versions = jax.tree.map(lambda *parts: jnp.concatenate(parts), versions, others)
     return rows_first(versions, places)
 

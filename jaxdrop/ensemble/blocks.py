@@ -1,6 +1,5 @@
 """The sampled ensemble of one chunk of rows, as a pure function."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,11 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from jaxdrop.checks import AnyArray
+from jaxdrop.checks import AnyArray, Shape
+from jaxdrop.ensemble import errors
 from jaxdrop.ensemble import summary as summaries
-from jaxdrop.ensemble.members import member_keys, members_on
+from jaxdrop.ensemble.members import Stratified, member_keys, members_on
 from jaxdrop.ensemble.result import Blocks, Ensemble, from_summary
 from jaxdrop.ensemble.summary import Summary
+from jaxdrop.heads import Head
 from jaxdrop.heads.targets import Targets
 from jaxdrop.models.footprint import Footprint
 from jaxdrop.models.model import Model
@@ -26,22 +27,30 @@ class Sampling(NamedTuple):
     """Which members to draw, and how.
 
     Attributes:
-        sizes: How many members each block has.
+        sizes: How many members each block has. With a tolerance, it has a row for each stage.
         largest: The largest size. If it is an array, one compile serves any sizes.
-        capacity: No block has more members than this.
-        stratified: Whether the masks within a block are stratified.
+        capacity: No block has more members than this. With None they are taken one at a time.
+        stratified: As in `sample_ensemble`.
         keep_blocks: Whether the result holds each block's summary.
         block_by_block: Whether the outputs are too large to hold those of all blocks at once.
         devices: How many devices divide the blocks among them.
     """
 
-    sizes: Int[AnyArray, " blocks"]
+    sizes: Int[AnyArray, "*stages blocks"]
     largest: int | AnyArray
-    capacity: int
-    stratified: bool
+    capacity: int | None
+    stratified: Stratified
     keep_blocks: bool = True
     block_by_block: bool = False
     devices: int = 1
+
+    def find_unseen(self, model: Model, x: PyTree, probe: Callable[[], Array]) -> errors.Unseen:
+        """Return what the errors must allow for. Probes take the keys of a sliced hypercube."""
+        if self.stratified is not True:
+            return errors.Unseen(errors.least_reach(model, x, hypercube=None))
+        first_stage = self.sizes.reshape(-1, self.sizes.shape[-1])[0]
+        least = errors.least_reach(model, x, hypercube=first_stage.sum())
+        return errors.Unseen(least, None if model.head.has_labels else probe())
 
 
 def sample(
@@ -61,14 +70,30 @@ def sample(
         block = summarize_blocks(number[None], sizes[number][None])
         return jax.tree.map(lambda part: part[..., 0, :], block).as_groups(), sizes[number]
 
+    unseen = sampling.find_unseen(model, x, lambda: errors.probe(key, model, x))
     if sampling.block_by_block:
         blocks, total = None, summaries.accumulate(one_block, len(sizes))
     else:
         blocks = divide_members(summarize_blocks, sampling.devices, -2, numbers, sizes)
         total = summaries.pool(blocks.as_groups(), sizes, axis=-2)
-    ensemble = from_summary(model.head, total, places, sizes.sum(), sizes)
     kept = summaries.rows_first(blocks, places) if sampling.keep_blocks else None
-    return dataclasses.replace(ensemble, blocks=Blocks(kept, ()))
+    ensemble = with_errors(model.head, total, blocks, sizes, places, unseen)
+    return ensemble.replace(blocks=Blocks(kept, ()))
+
+
+def with_errors(
+    head: Head,
+    total: Summary,
+    blocks: Summary | None,
+    sizes: AnyArray,
+    places: Shape,
+    unseen: errors.Unseen,
+) -> Ensemble:
+    """Return the ensemble of `total`, which pools the `blocks`, with its standard errors."""
+    reach = errors.find_reach(head, total, unseen)
+    found = errors.sampling_errors(head, total, blocks, sizes, reach)
+    ensemble = from_summary(head, total, places, sizes.sum())
+    return ensemble.replace(**summaries.rows_first(found._asdict(), places))
 
 
 def block_summarizer(
@@ -85,12 +110,12 @@ def block_summarizer(
     observed = jax.tree.map(lambda part: part[:, None, None], observed)
 
     def summarize_blocks(numbers: Array, sizes: Array) -> Summary:
-        group = _group_size(sampling.capacity, members.at_once // len(sizes))
+        group = _group_size(sampling.capacity or 1, members.at_once // len(sizes))
 
         def summarize_group(step: Array) -> tuple[Summary, Array]:
             # The last group of a block repeats members, and the repeats get no weight.
             index, size = step * group + jnp.arange(group)[:, None], jnp.maximum(sizes, 1)
-            keys = member_keys(key, numbers, index % size, size, sampling.stratified)
+            keys = member_keys(key, numbers, index % size, sampling.sizes, sampling.stratified)
             outputs = members.outputs(keys.ravel())
             outputs = jax.vmap(lambda o: summaries.arrange_outputs(head, o), out_axes=1)(outputs)
             each = summaries.summarize(

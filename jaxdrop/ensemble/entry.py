@@ -1,6 +1,5 @@
 """What all ensembles do first: check the model and the targets, and hand the rows to the runner."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -31,6 +30,22 @@ def run_ensemble(
     mesh: Mesh | None,
     key: Shaped | None = None,
 ) -> Ensemble:
+    """Return the ensemble that `run_with_targets` gives, with the model's head."""
+    ensemble = run_with_targets(plan, model, x, y, where, mesh, key)
+    if ensemble.natural is not None and is_concrete(ensemble.natural):
+        model.head.check_natural(np.asarray(ensemble.natural)[:_CHECKED_ROWS])
+    return ensemble.replace(head=model.head)
+
+
+def run_with_targets(
+    plan: Callable[[Model, Footprint], runner.Task],
+    model: Model,
+    x: PyTree | Batches,
+    y: ArrayLike | None,
+    where: ArrayLike | None,
+    mesh: Mesh | None,
+    key: Shaped | None = None,
+) -> PyTree:
     """Run the task that `plan` gives, whose function takes a chunk of `x` and its `Targets`.
 
     `key` is one of the kind that the model will get, or None for the mean net.
@@ -48,10 +63,7 @@ def run_ensemble(
         check = functools.partial(_with_targets, model.head, footprint.shape, is_stream)
         return plan(prepared, footprint)._replace(check=check)
 
-    ensemble = runner.run(plan_for, x, y, where, mesh=mesh)
-    if ensemble.natural is not None and is_concrete(ensemble.natural):
-        model.head.check_natural(np.asarray(ensemble.natural)[:_CHECKED_ROWS])
-    return dataclasses.replace(ensemble, head=model.head)
+    return runner.run(plan_for, x, y, where, mesh=mesh)
 
 
 def check_distribution(head: Head) -> None:

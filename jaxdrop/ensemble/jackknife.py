@@ -1,4 +1,4 @@
-"""The Monte Carlo error of a statistic, from the spread between independent blocks of members."""
+"""The Monte Carlo error of a statistic, from the spread between blocks of members."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxdrop.checks import AnyArray
 from jaxdrop.ensemble.summary import Summary, pool
@@ -41,10 +41,12 @@ def standard_error(between_blocks: AnyArray, sizes: AnyArray) -> Array:
     return jnp.where(degrees > 0, safe_sqrt(between_blocks / jnp.maximum(degrees, 1)), jnp.nan)
 
 
-def leave_out(blocks: Summary, sizes: Int[Array, " blocks"], block: Array) -> tuple[Summary, Array]:
-    """Return the pool of all blocks but one, and their sizes. The blocks are on axis -2."""
-    # Pooling measures from the first block, so another takes the place of the one that goes.
-    order = jnp.arange(len(sizes)).at[block].set((block + 1) % len(sizes))
+def leave_out(
+    blocks: Summary, sizes: Int[Array, " blocks"], gone: Bool[Array, " blocks"]
+) -> tuple[Summary, Array]:
+    """Return the pool of the blocks that are not `gone`, and their sizes. They are on axis -2."""
+    # Pooling measures from the first block, so another takes the place of each one that goes.
+    order = jnp.where(gone, gone.argmin(), jnp.arange(len(sizes)))
     others = jax.tree.map(lambda part: part[..., order, :], blocks)
-    sizes = sizes.at[block].set(0)
-    return pool(others.as_groups(), sizes, axis=-2), sizes
+    sizes = jnp.where(gone, 0, sizes)
+    return pool(others, sizes, axis=-2), sizes

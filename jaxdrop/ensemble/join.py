@@ -1,6 +1,5 @@
 """One ensemble from those of several nets: a deep ensemble, with or without dropout."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxdrop.ensemble.errors import Errors, sampling_errors
 from jaxdrop.ensemble.jackknife import standard_error
 from jaxdrop.ensemble.result import Blocks, Ensemble, Share, from_summary, to_summary
 from jaxdrop.ensemble.summary import Summary, places_last, pool, rows_first
@@ -34,14 +34,13 @@ def join(ensembles: Sequence[Ensemble]) -> Ensemble:
     sizes = sampled[0].sizes if sampled else ()
     # Block b of every net goes into one block, so nets that were sampled with one key do no harm.
     by_block = bool(sampled) and all(b.summary is not None and b.sizes == sizes for b in sampled)
-    parts = [
-        dataclasses.replace(e, head=None, blocks=e.blocks if by_block else None) for e in ensembles
-    ]
+    parts = [e.replace(head=None, blocks=e.blocks if by_block else None) for e in ensembles]
     head, first = ensembles[0].head, ensembles[0].arithmetic
     width = first.size // len(first) * len(parts) * (len(sizes) if by_block else 1)
     task = runner.Task(_join, (head, np.array(sizes, np.int32) if by_block else None), width)
     joined, blocks = runner.run(lambda _: task, parts)
-    return dataclasses.replace(joined, head=head, blocks=Blocks(blocks, sizes) if sampled else None)
+    are_slices = any(each.are_slices for each in sampled)
+    return joined.replace(head=head, blocks=Blocks(blocks, sizes, are_slices) if sampled else None)
 
 
 def _check_alike(ensembles: Sequence[Ensemble]) -> None:
@@ -66,7 +65,14 @@ def _join(
     total = pool(_stack(nets, -2).as_groups(), alike, axis=-2)
     joined = from_summary(head, total, places, sum(part.members for part in parts))
 
-    blocks, stderr = None, jnp.sqrt(sum(part.stderr**2 for part in parts)) / len(parts)
+    # The nets' own errors allow for unseen masks, and the blocks' for a key that they share.
+    blocks, errors = (
+        None,
+        jax.tree.map(
+            lambda *each: jnp.sqrt(sum(error**2 for error in each)) / len(parts),
+            *(Errors(part.stderr, _error_of_information(part)) for part in parts),
+        ),
+    )
     if sizes is not None:
         each = [
             _stack([net] * len(sizes), -2)
@@ -75,8 +81,10 @@ def _join(
             for net, part in zip(nets, parts, strict=True)
         ]
         blocks = pool(_stack(each, -3), alike, axis=-3)
-        between_blocks = pool(blocks.as_groups(), sizes, axis=-2).between_groups
-        stderr, blocks = rows_first((standard_error(between_blocks, sizes), blocks), places)
+        pooled = pool(blocks.as_groups(), sizes, axis=-2)
+        of_blocks = sampling_errors(head, pooled, blocks, sizes, reach=0.0)
+        of_blocks, blocks = rows_first((of_blocks, blocks), places)
+        errors = jax.tree.map(jnp.maximum, errors, of_blocks)
 
     whole = Share(joined.mutual_information, joined.disagreement)
     among_masks = jax.tree.map(
@@ -84,13 +92,19 @@ def _join(
         *(Share(part.mutual_information, part.disagreement) for part in parts),
     )
     between_nets = jax.tree.map(lambda a, b: jnp.maximum(a - b, 0), whole, among_masks)
-    return dataclasses.replace(
-        joined,
-        stderr=stderr,
+    return joined.replace(
+        **errors._asdict(),
         between_nets=between_nets,
         among_masks=among_masks,
         stderr_of_nets=rows_first(standard_error(total.between_groups, alike), places),
     ), blocks
+
+
+def _error_of_information(ensemble: Ensemble) -> Array | None:
+    """An ensemble that was saved without this error gets NaN for it."""
+    if ensemble.mutual_information_stderr is None and ensemble.mutual_information is not None:
+        return jnp.full_like(ensemble.mutual_information, jnp.nan)
+    return ensemble.mutual_information_stderr
 
 
 def _stack(summaries: Sequence[Summary], axis: int) -> Summary:

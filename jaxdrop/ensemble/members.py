@@ -1,12 +1,13 @@
 """Sampled members: their keys and their outputs.
 
-Members come in independent blocks. Within a block the masks are stratified, and the spread between
-the blocks gives the error.
+Members come in blocks, and the spread between the blocks gives the error. By default the blocks are
+the slices of one Latin hypercube. With `stratified="blocks"` each is a hypercube of its own, and
+with `stratified=False` every member is independent.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +15,40 @@ import numpy as np
 from jaxtyping import Array, Float, Key, PRNGKeyArray, PyTree
 
 from jaxdrop.checks import AnyArray
-from jaxdrop.keys import plain_key, stratify
+from jaxdrop.keys import plain_key, slice_keys, stratify
 from jaxdrop.models.footprint import Footprint
 from jaxdrop.models.model import Model
 from jaxdrop.runner.rows import CELLS
 from jaxdrop.runner.streams import count_rows
 from jaxdrop.speed.sub_networks import sub_network
 
+Stratified = bool | Literal["blocks"]
+
 BLOCKS = 16
 MAX_MEMBERS = 2**24  # Counts are exact in float32 up to here.
 
 
-def block_sizes(members: int) -> tuple[int, ...]:
-    """Return about 16 sizes, even where possible, and so alike that padding costs little.
+def block_sizes(members: int, stratified: Stratified) -> tuple[int, ...]:
+    """Return how many members each block has. The sizes are so alike that padding costs little.
 
-    >>> block_sizes(100)
-    (6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 6, 4)
+    >>> block_sizes(32, stratified=True), block_sizes(30, stratified="blocks")
+    ((4, 4, 4, 4, 4, 4, 4, 4), (4, 4, 4, 4, 4, 4, 4, 2))
     """
+    if stratified is not True:
+        return _independent_sizes(members)
+    if members in range(40, 161, 10):  # Slices of ten are exact at rates that are multiples of 0.1.
+        return split_evenly(members, members // 10)
+    # A slice of two members mirrors its masks at rate 0.5, which wastes a third of the gain.
+    slices = members if members < 24 else min((8, 10, 12), key=lambda count: -members % count)
+    return split_evenly(members, slices)
+
+
+def split_evenly(members: int, blocks: int) -> tuple[int, ...]:
+    return tuple(len(range(first, members, blocks)) for first in range(blocks))
+
+
+def _independent_sizes(members: int) -> tuple[int, ...]:
+    """Return about 16 sizes, even where possible. Saved estimators rely on these very sizes."""
     if members < 4:
         return (1,) * members
     pairs = members // 2
@@ -42,12 +60,16 @@ def block_sizes(members: int) -> tuple[int, ...]:
 
 
 def member_keys(
-    key: PRNGKeyArray, block: AnyArray, index: AnyArray, size: AnyArray, stratified: bool
+    key: PRNGKeyArray, block: AnyArray, index: AnyArray, sizes: AnyArray, stratified: Stratified
 ) -> Key[Array, "..."]:
-    """Return the key of member `index` in block `block` of `size` members. These broadcast."""
+    """Return the key of member `index` in block `block`, which broadcast."""
+    if stratified is True:
+        return slice_keys(plain_key(key), index * len(sizes) + block, sizes.sum(), len(sizes))
     fold_in = jnp.vectorize(jax.random.fold_in)
     bases = fold_in(plain_key(key), block)
-    return stratify(bases, index, size) if stratified else fold_in(bases, index)
+    return (
+        stratify(bases, index, jnp.asarray(sizes)[block]) if stratified else fold_in(bases, index)
+    )
 
 
 class Members(NamedTuple):

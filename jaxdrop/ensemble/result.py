@@ -2,18 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxdrop import information
 from jaxdrop.checks import Shape
 from jaxdrop.ensemble.combine import geometric_mean
-from jaxdrop.ensemble.jackknife import Estimate, jackknife, leave_out, standard_error
-from jaxdrop.ensemble.summary import Summary, places_last, rows_first
+from jaxdrop.ensemble.jackknife import Estimate, jackknife, leave_out
+from jaxdrop.ensemble.summary import Summary, entropy_of, information_of, places_last, rows_first
 from jaxdrop.heads import Head
 from jaxdrop.runner import rows as runner
 from jaxdrop.runner.streams import count_rows
@@ -22,10 +21,17 @@ from jaxdrop.runner.streams import count_rows
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Blocks:
-    """A summary of each independent block of members, rows first, or None if that was not kept."""
+    """The blocks of a sampled ensemble.
+
+    Attributes:
+        summary: A summary of each block, rows first, or None if that was not kept.
+        sizes: How many members each block has.
+        are_slices: Whether they are slices of one hypercube, and so are not independent.
+    """
 
     summary: Summary | None
     sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    are_slices: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
 class Share(NamedTuple):
@@ -46,8 +52,8 @@ class Ensemble:
     Attributes:
         arithmetic: The mixture's probabilities, or for regression its mean.
         geometric: The same for the normalised product of the members' distributions.
-        stderr: The Monte Carlo standard error of `arithmetic`: NaN for one sampled member, and 0
-            where nothing was sampled.
+        stderr: The Monte Carlo standard error of `arithmetic`, which errs on the high side. It is
+            NaN for one sampled member, and 0 where nothing was sampled.
         entropy: The mixture's entropy in nats, which is the total uncertainty. For a Gaussian head
             it is that of a Gaussian of the same variance, which is an upper bound.
         mutual_information: `entropy` less the members' mean entropy. This is the epistemic part.
@@ -63,6 +69,7 @@ class Ensemble:
         between_nets: The share of the disagreement that is between nets (`join`).
         among_masks: The share that is among the masks of each net (`join`).
         stderr_of_nets: The standard error of `arithmetic` over the choice of nets (`join`).
+        mutual_information_stderr: The Monte Carlo standard error of `mutual_information`.
     """
 
     arithmetic: Float[Array, "rows ... outputs"]
@@ -82,6 +89,7 @@ class Ensemble:
     between_nets: Share | None = None
     among_masks: Share | None = None
     stderr_of_nets: Float[Array, "rows ... outputs"] | None = None
+    mutual_information_stderr: Float[Array, "rows ..."] | None = None
 
     @property
     def mean(self) -> Array:
@@ -105,36 +113,51 @@ class Ensemble:
 
         Rows share their masks, so a mean over rows needs this: their errors do not average out.
         The statistic should be smooth, like a log-loss and unlike an accuracy.
+
+        Returns:
+            The statistic, its standard error, and its value less the bias of order 1 / members.
+            That last is NaN with a `tolerance`, and below 64 members other than 40, 50 or 60. There
+            it needs `stratified="blocks"`.
         """
         value = statistic(self)
         if self.blocks is None:
             return Estimate(value, value * 0, value)
-        sizes = self.blocks.sizes
-        changes = [statistic(without_block(self, block)) - value for block in range(len(sizes))]
-        return jackknife(value, changes, sizes)
+        sizes = np.array(self.blocks.sizes)
+
+        def by(groups: Bool[np.ndarray, "groups blocks"]) -> Estimate:
+            changes = [statistic(without_blocks(self, gone)) - value for gone in groups]
+            return jackknife(value, changes, (groups @ sizes).tolist())
+
+        estimate = by(np.eye(len(sizes), dtype=bool))
+        if not self.blocks.are_slices:
+            return estimate
+        # Slices vary more than the whole does, so they would overstate its bias. Two halves are
+        # stratified about as finely as the whole, unless they are small too.
+        if sizes.sum() < 64 and sizes.min() < 10:
+            return estimate._replace(debiased=value * np.nan)
+        is_odd = np.arange(len(sizes)) % 2 == 1
+        return estimate._replace(debiased=by(np.stack([is_odd, ~is_odd])).debiased)
+
+    def replace(self, **fields: PyTree) -> Self:
+        """Return a copy with these fields changed."""
+        return dataclasses.replace(self, **fields)
 
     def __repr__(self) -> str:
         fields = [(name, getattr(value, "shape", None)) for name, value in vars(self).items()]
         return f"Ensemble({', '.join(f'{n}: {shape}' for n, shape in fields if shape is not None)})"
 
 
-def from_summary(
-    head: Head, summary: Summary, places: Shape, members: int | Array, sizes: Array | None = None
-) -> Ensemble:
-    """Return the ensemble that a pooled summary describes. `sizes` are its blocks'."""
-    fields: dict[str, Array | None] = dict.fromkeys(("geometric", "entropy", "mutual_information"))
+def from_summary(head: Head, summary: Summary, places: Shape, members: int | Array) -> Ensemble:
+    """Return the ensemble that a pooled summary describes, with standard errors of 0."""
+    fields: dict[str, Array | None] = {"geometric": None, "stderr": 0 * summary.mean}
     if summary.natural is not None:
         product = geometric_mean(head, summary.natural)
         fields["geometric"] = head.mean(product)
         fields["log_geometric"] = head.log_mean(product)
         fields["geometric_variance"] = head.variance(product)
-    if summary.entropy is not None:
-        moments = summary.mean, summary.noise, summary.disagreement
-        fields["entropy"] = total = head.mixture_entropy(*moments, summary.entropy)
-        if total is not None:
-            fields["mutual_information"] = information.mutual_information(total, summary.entropy)
-    exact = sizes is None or summary.between_groups is None
-    fields["stderr"] = 0 * summary.mean if exact else standard_error(summary.between_groups, sizes)
+    fields["entropy"] = entropy_of(head, summary)
+    fields["mutual_information"] = information = information_of(head, summary)
+    fields["mutual_information_stderr"] = None if information is None else 0 * information
     for name in ("natural", "noise", "disagreement", "log_likelihood"):
         fields[name] = getattr(summary, name)
     return Ensemble(
@@ -158,20 +181,24 @@ def to_summary(ensemble: Ensemble) -> Summary:
     )
 
 
-def without_block(ensemble: Ensemble, block: int) -> Ensemble:
-    """Return the ensemble of all the other blocks."""
+def without_blocks(ensemble: Ensemble, gone: Bool[np.ndarray, " blocks"]) -> Ensemble:
+    """Return the ensemble of the other blocks. It keeps the standard errors of the whole."""
     if ensemble.blocks is None or ensemble.blocks.summary is None:
         raise ValueError("this ensemble kept no blocks; call sample_ensemble with keep_blocks=True")
     blocks, sizes = ensemble.blocks.summary, ensemble.blocks.sizes
-    settings = ensemble.head, np.array(sizes, np.int32), np.int32(block)
-    task = runner.Task(_without_block, settings, blocks.mean.size // count_rows(blocks))
-    others = runner.run(lambda _: task, blocks, ensemble.members)
-    return dataclasses.replace(others, head=ensemble.head, blocks=Blocks(None, sizes))
+    settings = ensemble.head, np.array(sizes, np.int32), gone
+    task = runner.Task(_without_blocks, settings, blocks.mean.size // count_rows(blocks))
+    return runner.run(lambda _: task, blocks, ensemble.members).replace(
+        head=ensemble.head,
+        blocks=Blocks(None, sizes),
+        stderr=ensemble.stderr,
+        mutual_information_stderr=ensemble.mutual_information_stderr,
+    )
 
 
-def _without_block(
-    head: Head, sizes: Array, block: Array, blocks: Summary, members: Array
+def _without_blocks(
+    head: Head, sizes: Array, gone: Array, blocks: Summary, members: Array
 ) -> Ensemble:
     places = blocks.mean.shape[:-2]
-    summary, left = leave_out(places_last(blocks, places), sizes, block)
-    return from_summary(head, summary, places, jnp.round(members * left.sum() / sizes.sum()), left)
+    summary, left = leave_out(places_last(blocks, places), sizes, gone)
+    return from_summary(head, summary, places, jnp.round(members * left.sum() / sizes.sum()))

@@ -15,18 +15,26 @@ from numpy.typing import ArrayLike
 from jaxdrop.checks import check_count, check_key, check_positive
 from jaxdrop.ensemble.blocks import Sampling, sample
 from jaxdrop.ensemble.entry import run_ensemble
-from jaxdrop.ensemble.members import BLOCKS, MAX_MEMBERS, block_sizes, member_keys, members_on
+from jaxdrop.ensemble.members import (
+    BLOCKS,
+    MAX_MEMBERS,
+    Stratified,
+    block_sizes,
+    member_keys,
+    members_on,
+)
 from jaxdrop.ensemble.result import Blocks, Ensemble
-from jaxdrop.ensemble.tolerance import STAGE, sample_until
+from jaxdrop.ensemble.tolerance import plan_stages, sample_until
 from jaxdrop.heads import Head
 from jaxdrop.models.footprint import Footprint, prepare
 from jaxdrop.models.inputs import as_inputs, as_model
-from jaxdrop.models.model import Function, Model
+from jaxdrop.models.model import Function, Model, NetModel
 from jaxdrop.nets.net import Net
 from jaxdrop.runner import devices
 from jaxdrop.runner import rows as runner
 from jaxdrop.runner.compiling import analyze
 from jaxdrop.runner.streams import known_rows
+from jaxdrop.speed.bfloat16 import with_bfloat16
 
 _USUAL_MEMBERS, _MOST_WITH_TOLERANCE = 128, 16_384
 _KEPT_CELLS = 2**26  # By default the blocks are kept up to this many values.
@@ -40,13 +48,14 @@ def sample_ensemble(
     x: PyTree,
     *,
     members: int | None = None,
-    stratified: bool = True,
+    stratified: Stratified = True,
     tolerance: float | None = None,
     y: ArrayLike | None = None,
     where: ArrayLike | None = None,
     head: Head | None = None,
     keep: Collection[str] | None = None,
     keep_blocks: bool | None = None,
+    bfloat16: bool = False,
     mesh: Mesh | None = None,
 ) -> Ensemble:
     """Average a model over sampled masks, which is known as MC dropout.
@@ -62,9 +71,10 @@ def sample_ensemble(
             dict of arrays, such as a tokenizer's output, and batches may differ in length.
         members: How many sub-networks: 128 by default, and at most 2^24. With `tolerance` it is
             the most that a row may use, which is 16,384 by default.
-        stratified: Spread the masks evenly, which needs several times fewer members for the
-            same error and biases nothing. False draws them independently.
-        tolerance: Stop each row once all its standard errors are below this.
+        stratified: Spread the masks evenly over all the members, which needs several times fewer
+            of them for the same error and biases nothing. With "blocks" they are spread within
+            about 16 independent blocks, and with False they are independent.
+        tolerance: Start each row with 10 members, and stop it once its `stderr` is below this.
         y: Labels or targets, to get `log_likelihood`.
         where: False where `y` is padding, whatever it holds there.
         head: What the outputs of `fn` mean, which is `Softmax()` by default.
@@ -72,6 +82,7 @@ def sample_ensemble(
             that are too large to keep.
         keep_blocks: Whether to keep what `jackknife` needs. By default, if that is known to be
             under about 270 MB and a row has at most 2^18 outputs.
+        bfloat16: Round the factors of wide products to bfloat16, as `train` can.
         mesh: Devices that divide the rows. An axis named "members" divides the members instead.
 
     Returns:
@@ -86,30 +97,31 @@ def sample_ensemble(
     if members is None:
         members = _USUAL_MEMBERS if tolerance is None else _MOST_WITH_TOLERANCE
     members = check_count("members", members, maximum=MAX_MEMBERS)
+    stratified, fields = as_stratified(stratified), _as_fields(keep)
     limit = None if tolerance is None else jnp.asarray(check_positive("tolerance", tolerance))
-    stages = 1 if tolerance is None else math.ceil(members / STAGE)
-    sizes, fields = block_sizes(members // stages), _as_fields(keep)
+    stages = np.array([block_sizes(members, stratified)]) if limit is None else plan_stages(members)
     wrapped, mesh = as_model(model, params, head), devices.as_mesh(mesh, members=True)
+    wrapped = with_bfloat16(wrapped) if bfloat16 else wrapped
     x = as_inputs(wrapped, x, where)
 
     def plan(model: Model, footprint: Footprint) -> runner.Task:
         large = footprint.outputs > _LARGE_OUTPUTS
-        cells = (known_rows(x) or math.inf) * 2 * BLOCKS * footprint.outputs
+        cells = (known_rows(x) or math.inf) * 2 * stages.shape[1] * footprint.outputs
         affordable = cells <= _KEPT_CELLS and not large and fields is None
         keeps = affordable if keep_blocks is None else bool(keep_blocks)
         sharing = devices.count_devices(mesh, devices.MEMBERS)
         by_block = large and not keeps and sharing == 1
-        sampling = Sampling(
-            np.array(sizes, np.int32), max(sizes), max(sizes), stratified, keeps, by_block, sharing
-        )
-        task = sampling_task(key, model, footprint, sampling, members // stages)
-        if limit is not None:
-            task = task._replace(function=sample_until, settings=(*task.settings, limit, stages))
+        sizes, most = stages.astype(np.int32), int(stages.max())
+        sampling = Sampling(sizes[0], most, most, stratified, keeps, by_block, sharing)
+        if limit is None:
+            task = sampling_task(key, model, footprint, sampling, members)
+        else:
+            task = _staged_task(key, model, footprint, sampling._replace(sizes=sizes), limit)
         return task._replace(function=_keep, settings=(fields, task.function, *task.settings))
 
     with explaining_keys(stratified):
         ensemble = run_ensemble(plan, wrapped, x, y, where, mesh, example_key(key, stratified))
-    return with_block_sizes(ensemble, sizes)
+    return with_blocks(ensemble, tuple(stages[0].tolist()), stratified)
 
 
 def sample_members(
@@ -119,7 +131,7 @@ def sample_members(
     x: PyTree,
     *,
     members: int = _USUAL_MEMBERS,
-    stratified: bool = True,
+    stratified: Stratified = True,
     head: Head | None = None,
     mesh: Mesh | None = None,
 ) -> Float[Array, "members rows ..."]:
@@ -130,7 +142,7 @@ def sample_members(
     """
     check_key(key)
     members = check_count("members", members, maximum=MAX_MEMBERS)
-    wrapped = as_model(model, params, head)
+    wrapped, stratified = as_model(model, params, head), as_stratified(stratified)
 
     def plan(x: PyTree) -> runner.Task:
         model, footprint = prepare(wrapped, example_key(key, stratified), x)
@@ -150,17 +162,33 @@ def sampling_task(
     return runner.Task(sample, (key, model, footprint, sampling), width, repeats)
 
 
-def with_block_sizes(ensemble: Ensemble, sizes: tuple[int, ...]) -> Ensemble:
-    return dataclasses.replace(ensemble, blocks=Blocks(ensemble.blocks.summary, sizes))  # type: ignore[union-attr]
+def _staged_task(
+    key: PRNGKeyArray, model: Model, footprint: Footprint, sampling: Sampling, tolerance: Array
+) -> runner.Task:
+    # Members run on a few rows at a time. Only a net's shared layers see the whole chunk.
+    shared = footprint.width if isinstance(model, NetModel) else footprint.inputs
+    settings = key, model, footprint, sampling._replace(capacity=None), tolerance
+    width = max(shared, BLOCKS * footprint.outputs)
+    return runner.Task(sample_until, settings, width, skips_padding=True)
 
 
-def example_key(key: PRNGKeyArray, stratified: bool) -> jax.ShapeDtypeStruct:
+def with_blocks(ensemble: Ensemble, sizes: tuple[int, ...], stratified: Stratified) -> Ensemble:
+    return ensemble.replace(blocks=Blocks(ensemble.blocks.summary, sizes, stratified is True))  # type: ignore[union-attr]
+
+
+def as_stratified(stratified: object) -> Stratified:
+    if stratified not in (True, False, "blocks"):
+        raise ValueError(f'stratified must be True, False or "blocks", got {stratified!r}')
+    return "blocks" if stratified == "blocks" else bool(stratified)
+
+
+def example_key(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
     """Return the type of a member's key."""
     return analyze(_member_key_type, key, stratified)
 
 
 @contextlib.contextmanager
-def explaining_keys(stratified: bool) -> Iterator[None]:
+def explaining_keys(stratified: Stratified) -> Iterator[None]:
     """Name the way out if a model's draws, such as `jax.random.poisson`, refuse stratified keys."""
     try:
         yield
@@ -170,17 +198,15 @@ def explaining_keys(stratified: bool) -> Iterator[None]:
         raise
 
 
-def _member_key_type(key: PRNGKeyArray, stratified: bool) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((), member_keys(key, 0, 0, 1, stratified).dtype)
+def _member_key_type(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((), member_keys(key, 0, 0, np.ones(1, int), stratified).dtype)
 
 
 def _as_fields(keep: Collection[str] | None) -> tuple[str, ...] | None:
     known = [field.name for field in dataclasses.fields(Ensemble)]
     fields = None if keep is None else (keep,) if isinstance(keep, str) else tuple(keep)
     if fields is not None and not (fields and set(fields) <= set(known)):
-        raise ValueError(
-            f"keep must name one or more of {known[: known.index('blocks')]}, got {keep!r}"
-        )
+        raise ValueError(f"keep must name one or more of {known}, got {keep!r}")
     return fields
 
 
@@ -190,18 +216,22 @@ def _keep(
     """Return only these fields of the ensemble. XLA then skips the work for the others."""
     ensemble = function(*arguments)
     unwanted = () if fields is None else vars(ensemble).keys() - {*fields, "members", "blocks"}
-    kept = {name: None if name in unwanted else value for name, value in vars(ensemble).items()}
-    return Ensemble(**kept)  # type: ignore[arg-type]
+    return ensemble.replace(**dict.fromkeys(unwanted))
 
 
 def _member_outputs(
-    key: PRNGKeyArray, model: Model, footprint: Footprint, count: int, stratified: bool, x: PyTree
+    key: PRNGKeyArray,
+    model: Model,
+    footprint: Footprint,
+    count: int,
+    stratified: Stratified,
+    x: PyTree,
 ) -> Array:
-    members, sizes = members_on(model, footprint, x), np.array(block_sizes(count))
+    members, sizes = members_on(model, footprint, x), np.array(block_sizes(count, stratified))
     steps = math.ceil(count / max(members.at_once, 1))
     numbers = np.resize(np.arange(count), (steps, math.ceil(count / steps)))
     block = np.repeat(np.arange(len(sizes)), sizes)[numbers]
     index = numbers - (sizes.cumsum() - sizes)[block]
-    outputs = jax.lax.map(members.outputs, member_keys(key, block, index, sizes[block], stratified))
+    outputs = jax.lax.map(members.outputs, member_keys(key, block, index, sizes, stratified))
     wide = jnp.promote_types(outputs.dtype, jnp.float32)
     return jax.lax.collapse(outputs, 0, 2)[:count].astype(wide)

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
+from jaxdrop import information
 from jaxdrop.checks import AnyArray, Shape
 from jaxdrop.heads import Head
 from jaxdrop.heads.targets import Targets
@@ -100,6 +101,21 @@ def log_likelihood(head: Head, parameters: PyTree, observed: Observed) -> Array 
     if terms is not None and terms.ndim != observed.y.ndim:
         raise ValueError(f"{head}.log_likelihood must keep its terms apart on axis 0")
     return None if terms is None else jnp.where(observed.where, terms, 0).sum(0)
+
+
+def entropy_of(head: Head, summary: Summary) -> Array | None:
+    """Return the entropy of the members' mixture, if the head defines it."""
+    if summary.entropy is None:
+        return None
+    return head.mixture_entropy(summary.mean, summary.noise, summary.disagreement, summary.entropy)
+
+
+def information_of(head: Head, summary: Summary) -> Array | None:
+    """Return the mutual information between the prediction and the member."""
+    total = entropy_of(head, summary)
+    if total is None or summary.entropy is None:
+        return None
+    return information.mutual_information(total, summary.entropy)
 
 
 def pool(summary: Summary, weights: Array, axis: int) -> Summary:

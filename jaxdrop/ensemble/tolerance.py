@@ -1,35 +1,38 @@
-"""Sample in stages, and stop each row once its standard error is small enough."""
+"""Sample in stages, and stop each row once its standard errors are small enough."""
 
-import dataclasses
-import math
-from typing import NamedTuple
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, PyTree
 
-from jaxdrop.ensemble.blocks import Sampling, block_summarizer
-from jaxdrop.ensemble.jackknife import standard_error
-from jaxdrop.ensemble.result import Blocks, Ensemble, from_summary
+from jaxdrop.ensemble import errors
+from jaxdrop.ensemble.blocks import Sampling, block_summarizer, with_errors
+from jaxdrop.ensemble.members import split_evenly
+from jaxdrop.ensemble.result import Blocks, Ensemble
 from jaxdrop.ensemble.summary import Summary, merge, places_last, pool, rows_first
-from jaxdrop.heads.targets import Targets
+from jaxdrop.heads.targets import Targets, with_ndim
 from jaxdrop.models.footprint import Footprint
 from jaxdrop.models.model import Model
 from jaxdrop.runner.devices import divide_members
 from jaxdrop.runner.streams import count_rows, take_rows
+from jaxdrop.speed.sub_networks import piece_sizes, run_shared_layers
 
-STAGE = 128  # The error is looked at after every so many members.
-_PIECE = 256  # Few rows are sampled together, so that little is spent on rows that have stopped.
+# Ten members drop each unit equally often at any rate that is a multiple of 0.1.
+FIRST_STAGE = 10
 
 
-class _Progress(NamedTuple):
-    """Where each row stands. All arrays have the rows first."""
+def plan_stages(most: int) -> Int[np.ndarray, "stages blocks"]:
+    """Return the sizes of the blocks in each stage. A stage adds up to half as many members again.
 
-    blocks: Summary
-    stages: Int[Array, " rows"]
-    variances: Array  # This is the sum over the stages of each one's squared error.
-    stderr: Array
-    active: Bool[Array, " rows"]
+    >>> plan_stages(100).sum(1).tolist()
+    [10, 10, 10, 10, 20, 30, 10]
+    """
+    blocks, stages = min(most, FIRST_STAGE), [0]
+    while (total := sum(stages)) < most:
+        stages.append(min(blocks * max(total // (2 * blocks), 1), most - total))
+    return np.array([split_evenly(members, blocks) for members in stages[1:]])
 
 
 def sample_until(
@@ -38,64 +41,91 @@ def sample_until(
     footprint: Footprint,
     sampling: Sampling,
     tolerance: Array,
-    most_stages: int,
     x: PyTree,
     targets: Targets | None,
+    real: Bool[Array, " rows"],
 ) -> Ensemble:
-    """Draw the blocks again and again, for the rows whose errors are above the tolerance."""
-    rows, sizes = count_rows(x), sampling.sizes
-    pieces = math.ceil(rows / _PIECE)
-    piece = math.ceil(rows / pieces)
-    places = model.head.places((piece, *footprint.shape))
-    # Near 0 or 1, a rare member can move a probability by 1 / members before it has been seen.
-    # So the number of members must bring that below the tolerance too.
-    least = 1 / tolerance if model.head.has_labels else 0
+    """Go through the stages in `sampling.sizes`, each for the rows that are still too unsure."""
+    model, x = run_shared_layers(model, x)
+    rows, head = count_rows(x), model.head
+    places = head.places((rows, *footprint.shape))
 
-    def error_of(blocks: Summary) -> Array:
-        between = pool(Summary(blocks.mean).as_groups(), sizes, axis=-2).between_groups
-        return rows_first(standard_error(between, sizes), places)
+    @jax.jit  # Finding its shapes then costs no second trace.
+    def sample_rows(stage: Array, chosen: Array) -> Summary:
+        sizes = sampling.sizes[stage]
+        own = sampling._replace(sizes=sizes, largest=sizes.max())
+        data = take_rows((x, targets), jnp.minimum(chosen, rows - 1))
+        summarize = block_summarizer(jax.random.fold_in(key, stage), model, footprint, own, *data)
+        blocks = divide_members(summarize, sampling.devices, -2, jnp.arange(len(sizes)), sizes)
+        return rows_first(blocks, (len(chosen), *places[1:]))
+
+    pieces = piece_sizes(model, rows, footprint.width)
+    unseen = sampling.find_unseen(model, x, lambda: _probe(key, model, x, real, pieces[-1], places))
 
     @jax.jit
-    def sample_stage(stage: Array, chosen: Array) -> Summary:
-        data = take_rows((x, targets), jnp.minimum(chosen, rows - 1))
-        summarize = block_summarizer(
-            jax.random.fold_in(key, stage), model, footprint, sampling, *data
+    def conclude(blocks: Summary, sizes: Array) -> Ensemble:
+        blocks = places_last(blocks, places)
+        total = pool(blocks.as_groups(), sizes, axis=-2)
+        return with_errors(head, total, blocks, sizes, places, unseen)
+
+    def run_stage(state: tuple[Array, Array, Summary, Ensemble]) -> tuple:
+        stage, active, blocks, ensemble = state
+        added, used = sampling.sizes[stage], sampling.sizes.cumsum(0)[stage]
+        new = _fill_rows(lambda chosen: sample_rows(stage, chosen), blocks, active, pieces)
+        old, new = places_last((blocks, new), places)
+        merged = rows_first(merge(old, used - added, new, added), places)
+        blocks, ensemble = jax.tree.map(
+            lambda a, b: jnp.where(with_ndim(active, a.ndim), a, b),
+            (merged, conclude(merged, used)),
+            (blocks, ensemble),
         )
-        return divide_members(summarize, sampling.devices, -2, jnp.arange(len(sizes)), sizes)
+        # A row that stops before it meets a rare flip is biased, by up to 0.37 / members. This
+        # keeps that below a small tolerance too, where the first stage is far from enough.
+        too_few = head.has_labels & ((used.sum() + FIRST_STAGE) * tolerance < 0.5)
+        unsure = ensemble.stderr.reshape(rows, -1).max(1) > tolerance
+        return stage + 1, active & (unsure | too_few), blocks, ensemble
 
-    def advance(stage: Array, chosen: Array, progress: _Progress) -> _Progress:
-        old, new = take_rows(progress, chosen), sample_stage(stage, chosen)
-        weights = jnp.ones_like(sizes)
-        blocks = merge(places_last(old.blocks, places), stage * weights, new, weights)
-        variances = old.variances + error_of(new) ** 2
-        # The stages' own errors are steadier than the blocks', which can agree by chance.
-        stderr = jnp.maximum(error_of(blocks), jnp.sqrt(variances) / (stage + 1))
-        too_few = (stage == 0) | ((stage + 1) * sizes.sum() < least)
-        active = too_few | (stderr.reshape(piece, -1).max(1) > tolerance)
-        updated = _Progress(rows_first(blocks, places), old.stages + 1, variances, stderr, active)
-        return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), progress, updated)
-
-    def run_stage(state: tuple[Array, _Progress]) -> tuple[Array, _Progress]:
-        stage, progress = state
-        # The queue is padded with a row that is out of bounds, where JAX drops all writes.
-        queue = jnp.flatnonzero(progress.active, size=pieces * piece, fill_value=rows)
-        queue, needed = queue.reshape(pieces, piece), -(-progress.active.sum() // piece)
-        return stage + 1, jax.lax.fori_loop(
-            0, needed, lambda i, p: advance(stage, queue[i], p), progress
-        )
-
-    like = jax.eval_shape(lambda: rows_first(sample_stage(jnp.int32(0), jnp.arange(piece)), places))
+    like = jax.eval_shape(sample_rows, jnp.int32(0), jnp.arange(pieces[-1]))
     blocks = jax.tree.map(lambda part: jnp.zeros((rows, *part.shape[1:]), part.dtype), like)
-    zeros = blocks.mean[..., 0]
-    start = _Progress(blocks, jnp.zeros(rows, jnp.int32), zeros, zeros, jnp.ones(rows, bool))
-    _, end = jax.lax.while_loop(
-        lambda state: (state[0] < most_stages) & state[1].active.any(),
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(conclude, blocks, sampling.sizes[0]))
+    _, _, blocks, ensemble = jax.lax.while_loop(
+        lambda state: (state[0] < len(sampling.sizes)) & state[1].any(),
         run_stage,
-        (jnp.int32(0), start),
+        (jnp.int32(0), real, blocks, nothing),
     )
-    every_place = (rows, *places[1:])
-    total = pool(places_last(end.blocks, every_place), sizes, axis=-2)
-    total = jax.tree.map(lambda part: part + 0 * tolerance, total)  # A bad tolerance is NaN.
-    ensemble = from_summary(model.head, total, every_place, end.stages * sizes.sum())
-    kept = Blocks(end.blocks if sampling.keep_blocks else None, ())
-    return dataclasses.replace(ensemble, stderr=end.stderr + 0 * tolerance, blocks=kept)
+    # A bad tolerance is NaN, and so must the results be.
+    ensemble = jax.tree.map(lambda a: a if a.dtype.kind == "i" else a + 0 * tolerance, ensemble)
+    return ensemble.replace(blocks=Blocks(blocks if sampling.keep_blocks else None, ()))
+
+
+def _fill_rows(
+    compute: Callable[[Array], PyTree], whole: PyTree, wanted: Array, pieces: tuple[int, ...]
+) -> PyTree:
+    """Set the wanted rows of `whole` to `compute(their numbers)`, in pieces of these sizes."""
+    # The queue is padded with a row that is out of bounds, where JAX drops all writes.
+    queue = jnp.flatnonzero(wanted, size=len(wanted) + pieces[0], fill_value=len(wanted))
+    done = jnp.zeros((), int)
+    for size in pieces:
+
+        def fill(number: Array, whole: PyTree, size: int = size, done: Array = done) -> PyTree:
+            chosen = jax.lax.dynamic_slice_in_dim(queue, done + number * size, size)
+            return jax.tree.map(lambda a, part: a.at[chosen].set(part), whole, compute(chosen))
+
+        # A large piece is worth taking when it is half full. The smallest ones take what is left.
+        spare = size - 1 if size == pieces[-1] else size // 2
+        count = jnp.maximum(wanted.sum() - done + spare, 0) // size
+        whole, done = jax.lax.fori_loop(0, count, fill, whole), done + count * size
+    return whole
+
+
+def _probe(
+    key: PRNGKeyArray, model: Model, x: PyTree, real: Array, size: int, places: tuple[int, ...]
+) -> Array:
+    @jax.jit
+    def probe(chosen: Array) -> Array:
+        part = take_rows(x, jnp.minimum(chosen, len(real) - 1))
+        return rows_first(errors.probe(key, model, part), (size, *places[1:]))
+
+    like = jax.eval_shape(probe, jnp.arange(size))
+    zeros = jnp.zeros((len(real), *like.shape[1:]), like.dtype)
+    return places_last(_fill_rows(probe, zeros, real, (size,)), places)

@@ -1,5 +1,6 @@
 """What both estimators do: scale, hold out rows, choose a rate and a length, train, calibrate."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -193,11 +194,13 @@ class DropoutEstimator(BaseEstimator, Storable):
         """`_read` of the ensemble of all these nets' members, for scaled rows, in float64."""
         keys = [self._keys(fold)[2] for fold in range(len(nets))]
 
+        # A saved estimator's conformal scores belong to these very members.
+        sample = functools.partial(
+            sample_ensemble, members=self.members, stratified="blocks", keep_blocks=False
+        )
+
         def read(rows: np.ndarray) -> Any:
-            each = [
-                sample_ensemble(key, net, params, rows, members=self.members, keep_blocks=False)
-                for key, params in zip(keys, nets, strict=True)
-            ]
+            each = [sample(key, net, params, rows) for key, params in zip(keys, nets, strict=True)]
             return self._read(join(each))
 
         parts = [read(x[start : start + _PREDICTED]) for start in range(0, len(x), _PREDICTED)]

@@ -35,6 +35,8 @@ class Task(NamedTuple):
         width: How many values of its largest array belong to one row.
         repeats: How often it makes that array.
         check: What the rows go through on the host first.
+        skips_padding: Whether `function` takes a last argument that is False at padded rows, and
+            spends nothing on those.
     """
 
     function: Callable[..., PyTree]
@@ -42,6 +44,7 @@ class Task(NamedTuple):
     width: int
     repeats: float = 1
     check: Callable[..., tuple[PyTree, ...]] = lambda *rows: rows
+    skips_padding: bool = False
 
 
 def chunk_size(rows: int, width: int, repeats: float = 1) -> int:
@@ -57,6 +60,18 @@ def chunk_size(rows: int, width: int, repeats: float = 1) -> int:
         return size == 1 or (size * width <= CELLS and is_cheap)
 
     return max(filter(suits, _SIZES))
+
+
+def _size_for(task: Task, rows: int) -> int:
+    if not task.skips_padding:
+        return chunk_size(rows, task.width, task.repeats)
+    largest = chunk_size(10**9, task.width)
+    return min(size for size in _SIZES if size >= min(rows, largest))
+
+
+def _padded(task: Task, rows: tuple[PyTree, ...], size: int) -> tuple[PyTree, ...]:
+    real = np.arange(size) < count_rows(rows)
+    return (*pad(rows, size), real) if task.skips_padding else pad(rows, size)
 
 
 def round_up(rows: int) -> int:
@@ -89,11 +104,10 @@ def run(
     results are padded at their ends with zeros.
     """
     if is_traced():
-        if isinstance(x, Batches):
-            raise ValueError("under jit, vmap or grad, x must be an array, not batches")
         task = plan(x)
         kernel = compiled(_map_chunks, task.function, task.settings, task.width, mesh, axis)
-        return devices.constrain(kernel(task.check(x, *others)), mesh)
+        data = _padded(task, task.check(x, *others), count_rows(x))
+        return devices.constrain(kernel(data), mesh)
     rows = streams.known_rows(x)
     batches = streams.side_by_side(x, others) if rows is None else [(x, *others)]
     results = _one_ahead(_run_chunks(plan, batches, rows, mesh, axis))
@@ -120,9 +134,9 @@ def _run_chunks(
         # A stream's length is unknown, so its first stretch decides the size of the chunks.
         for stretch in streams.chunks(checked, rows or shares * chunk_size(10**9, task.width)):
             share = math.ceil(count_rows(stretch) / shares)
-            size = size or shares * chunk_size(share, task.width, task.repeats)
+            size = size or shares * _size_for(task, share)
             for chunk in streams.chunks([stretch], size):
-                yield count_rows(chunk), kernel(devices.place(pad(chunk, size), mesh, axis=0))
+                yield count_rows(chunk), kernel(devices.place(_padded(task, chunk, size), mesh, 0))
 
 
 def _one_ahead(results: Iterator[PyTree]) -> Iterator[PyTree]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxdrop.checks import Shape
+from jaxdrop.runner.programs import is_traced
 
 Check = Callable[[str, PyTree], PyTree]  # It takes a name and a batch, and returns the batch.
 
@@ -16,6 +17,8 @@ class Batches:
     """An iterable of batches, each checked as it is read. `first` is at hand from the start."""
 
     def __init__(self, name: str, source: Iterable[PyTree], check: Check) -> None:
+        if is_traced():
+            raise ValueError(f"under jit, vmap or grad, {name} must be arrays, not batches")
         self.name, self.source, self.check = name, source, check
         self.repeatable = not isinstance(source, Iterator)
         rest = self._read()

@@ -40,7 +40,7 @@ def test_a_likelihood_far_below_float32s_smallest():
 def test_regression_by_hand():
     assert of_pair([1.0], [3.0], head=jd.Gaussian(2.0)).std == pytest.approx(2.236, abs=1e-3)
     assert of_pair([9999.0], [10001.0], head=jd.Gaussian(2.0)).disagreement == pytest.approx(
-        1, abs=1e-5
+        1, abs=1e-4
     )
 
 

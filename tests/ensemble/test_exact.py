@@ -57,6 +57,7 @@ def test_regression_matches_brute_force(std):
     assert_regresses_like(ensemble, outputs[..., :2], stds, x[:, :2], weights)
 
 
+@pytest.mark.slow
 def test_2_to_the_26_masks_stay_accurate_in_bounded_memory():
     net = jd.mlp((26,), 2, rate=0.3)
     params, x = problem(net, (1, 3))

@@ -51,7 +51,7 @@ def test_regression_splits_its_variance():
     np.testing.assert_allclose(joined.among_masks.disagreement, each.var(1).mean(0), atol=1e-5)
 
 
-@pytest.mark.parametrize("counts", [(32, 32), (32, 16)])
+@pytest.mark.parametrize("counts", [(256, 256), (256, 128)])
 def test_standard_errors_are_honest(counts):
     # Equal counts get one key and one net, whose errors then add up and do not average out.
     alike = counts[0] == counts[1]
@@ -66,15 +66,15 @@ def test_standard_errors_are_honest(counts):
         return joined.arithmetic, joined.stderr
 
     means, stderr = jax.jit(jax.vmap(run))(jax.random.split(KEY, 400))
-    assert np.mean(stderr**2) == pytest.approx(float(means.var(0).mean()), rel=0.25)
+    assert 0.9 < np.mean(stderr**2) / means.var(0).mean() < 1.4
 
 
 def test_jackknife_works_on_the_joined_blocks():
     parts = [jd.sample_ensemble(KEY, NET, params, X, members=8, y=Y) for params in EACH]
-    joined = jd.join(parts)
-    np.testing.assert_allclose(
-        joined.jackknife(lambda e: e.arithmetic).stderr, joined.stderr, atol=1e-6
-    )
+    logits = np.array([jd.sample_members(KEY, NET, params, X, members=8) for params in EACH])
+    by_member = jax.nn.softmax(logits).mean(0)
+    found = jd.join(parts).jackknife(lambda e: e.arithmetic).stderr
+    np.testing.assert_allclose(found, by_member.std(0, ddof=1) / 8**0.5, atol=1e-6)
 
 
 def test_unlike_ensembles_are_refused():

@@ -50,6 +50,7 @@ def test_activation_moments_match_integration(name):
 
 
 @pytest.mark.parametrize("activation", ["relu", jnp.tanh])
+@pytest.mark.slow
 def test_beats_100_independent_masks_on_a_wide_net(activation):
     net = jd.mlp((300, 300), 5, activation=activation, input_rate=0.1)
     params, x = problem(net, (20, 100))
@@ -102,6 +103,7 @@ def test_what_it_cannot_do_is_refused(net, shape, message):
         jd.moment_ensemble(net, *problem(net, shape))
 
 
+@pytest.mark.slow
 def test_third_cumulant_matches_sampling():
     net = jd.mlp((200, 200), 1, head=jd.Gaussian(1.0))
     params, x = problem(net, (3, 20))
