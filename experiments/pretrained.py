@@ -39,7 +39,7 @@ class Config:
     # A sentence is padded to the first of these that holds it. Each length is compiled once.
     lengths: tuple[int, ...] = (16, 24, 32, 40, 56)
     seeds: int = 3
-    members: int = 32
+    members: int = 40
     resamples: int = 1000
 
 
@@ -217,5 +217,5 @@ def run(config: Config, results: harness.Results) -> None:
 
 
 if __name__ == "__main__":
-    quick = Config(None, rows=64, lengths=(4, 8), seeds=2, members=16, resamples=20)
+    quick = Config(None, rows=64, lengths=(4, 8), seeds=2, members=40, resamples=20)
     harness.main(run, Config(), quick=quick)

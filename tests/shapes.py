@@ -47,6 +47,8 @@ def verify(value, annotation):
         for part, own in zip(value, typing.get_args(annotation), strict=False):
             verify(part, own)
     elif isinstance(value, jax.Array | np.ndarray) and shapes(annotation):
-        choices = tuple(c for c in typing.get_args(annotation) or [annotation] if isinstance(c, type))
+        choices = tuple(
+            c for c in typing.get_args(annotation) or [annotation] if isinstance(c, type)
+        )
         if any(map(shapes, choices)) and not isinstance(value, choices):
             raise TypeError(f"{value.dtype}{list(value.shape)} is not {annotation}")

@@ -54,6 +54,7 @@ def test_one_hidden_layer_is_equal_to_rounding():
         assert {gap.verdict for gap in report.predictors[name].gaps.values()} == {"rounding"}
 
 
+@pytest.mark.slow
 def test_sampling_noise_is_not_called_real():
     found = reports(SHALLOW, 60, members=64, stratified=False, exact=False)
     verdicts = [
@@ -62,6 +63,7 @@ def test_sampling_noise_is_not_called_real():
     assert verdicts.count({"noise"}) >= 59
 
 
+@pytest.mark.slow
 def test_debiased_gaps_and_their_errors_agree_with_the_exact_ones(report):
     found, truth = (
         reports(DEEP, 60, members=256, exact=False),
@@ -129,6 +131,7 @@ def test_bad_input_is_named():
 
 
 @pytest.mark.parametrize(("rate", "members"), [(0.333, 96), (0.01, 8)])
+@pytest.mark.slow
 def test_blocks_that_happen_to_be_alike_prove_no_gap(rate, members):
     found = reports(jd.mlp(9, 3, rate=rate), 20, members=members, exact=False)
     assert all(r.predictors["sampled geometric"].gaps["distance"].verdict != "real" for r in found)
@@ -141,6 +144,7 @@ def test_half_precision_hides_no_gap():
 
 
 @pytest.mark.parametrize(("dtype", "largest"), [(np.float32, 1e-6), (np.float64, 1e-14)])
+@pytest.mark.slow
 def test_the_equality_in_64_bits(dtype, largest):
     net = jd.Net([jd.Dropout(0.3), jd.Dense(3)])
     params, x = problem(net, (40, 4))

@@ -14,6 +14,7 @@ import jaxdrop as jd
 from jaxdrop.cli import main
 
 
+@pytest.mark.slow
 def test_compare_tells_the_story(tmp_path, capsys):
     options = "--hidden 32 32 --exact-width 8 --epochs 20 --members 256 --repeats 2 --seed 1"
     main(["compare", *options.split(), "--out", str(tmp_path)])
@@ -99,12 +100,14 @@ def test_fit_and_predict_classes(table, tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_fit_and_predict_numbers(table, tmp_path):
     out = fit_and_predict(table, tmp_path, "--target", "size", "--drop", "label")
     assert len(out) == 3
     assert out["prediction"][0] == pytest.approx(120, abs=3)
 
 
+@pytest.mark.slow
 def test_compare_a_table_by_regression(table, tmp_path):
     options = "--target size --hidden 8 8 --exact-width 6 --epochs 20 --members 7 --repeats 1"
     main(["compare", table, *options.split(), "--out", str(tmp_path)])
@@ -125,6 +128,7 @@ def test_no_command_overwrites_its_input(table, tmp_path):
     assert (tmp_path / "table.csv").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_console_that_cannot_show_a_name_still_gets_a_model(table, tmp_path, monkeypatch):
     path, console = Path(table), io.TextIOWrapper(io.BytesIO(), "cp1252")
     path.write_text(path.read_text().replace("a;", "Δt;", 1), "utf-8")
@@ -134,6 +138,7 @@ def test_a_console_that_cannot_show_a_name_still_gets_a_model(table, tmp_path, m
     assert rb"\u0394t" in console.buffer.getvalue()
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_all_old_results_whole(table, tmp_path, monkeypatch):
     out, written = tmp_path / "out", []
     old = {out / name: b"old" for name in ("results.json", "training.png", "convergence.png")}

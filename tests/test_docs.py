@@ -40,6 +40,7 @@ def own_model_blocks(library):
     return [code for code in blocks(OWN_MODEL) if imported(code) == library]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

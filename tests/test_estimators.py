@@ -21,6 +21,7 @@ def test_scikit_learns_checks(kind):
     assert sum(result["status"] == "passed" for result in results) > 45
 
 
+@pytest.mark.slow
 def test_other_folds_and_rates_do_not_compile_anew(compiles):
     x, y = IRIS[0][:149], IRIS[1][:149]  # folds of unequal size
     pipeline = make_pipeline(MinMaxScaler(), DropoutClassifier(**SMALL | {"hidden": 17}))
@@ -31,6 +32,7 @@ def test_other_folds_and_rates_do_not_compile_anew(compiles):
     assert min(search.best_score_, np.mean(scores)) > 0.9
 
 
+@pytest.mark.slow
 def test_regression_is_scaled_calibrated_and_covers(tmp_path):
     x, y = make_friedman1(5000, noise=1.0, random_state=0)
     x, y = 1e4 * x + 1e9, 1e3 * y + 1e12
@@ -48,6 +50,7 @@ def test_regression_is_scaled_calibrated_and_covers(tmp_path):
     np.testing.assert_array_equal(jd.load(tmp_path / "model").predict(x[2000:]), mean)
 
 
+@pytest.mark.slow
 def test_conformal_rows_change_nothing_else():
     x, y = IRIS
     model = DropoutClassifier(**SMALL).fit(x, y)

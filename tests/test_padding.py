@@ -91,6 +91,7 @@ def test_single_targets_can_be_missing():
     )
 
 
+@pytest.mark.slow
 def test_a_tokenizers_batches_may_differ_in_length():
     def encoded(rows, length):
         parts = {
@@ -108,6 +109,14 @@ def test_a_tokenizers_batches_may_differ_in_length():
     cut = jd.sample_ensemble(KEY, fn, PARAMS, batches, **options)
     assert_trees_close(cut.log_likelihood, whole.log_likelihood)
     assert_trees_close(cut.arithmetic[REAL], whole.arithmetic[REAL])
+    reports = [
+        jd.analysis.compare(KEY, fn, PARAMS, x, **options, convergence=False)
+        for x in (
+            encoded(slice(6), 4),
+            iter([encoded([0], 4), encoded(slice(1, 5), 3), batches[3]]),
+        )
+    ]
+    assert_trees_close(*(report.predictors["sampled arithmetic"].scores for report in reports))
     with pytest.raises(ValueError, match="pad y at its end"):
         jd.sample_ensemble(KEY, fn, PARAMS, [encoded(slice(6), 3)], **options)
 

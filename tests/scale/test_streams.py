@@ -101,6 +101,7 @@ def test_a_learned_rate_feels_all_the_rows_of_an_iterable():
     assert_trees_close(train(halves, **options), train((X[:64], Y[:64]), **options), 1e-5)
 
 
+@pytest.mark.slow
 def test_blocks_are_kept_only_where_they_are_small_or_asked_for():
     def error(x, **options):
         e = jd.sample_ensemble(KEY, NET, PARAMS, x, members=8, **options)
@@ -129,7 +130,7 @@ def predict(x, **options):
         (lambda: train(iter([(X, Y)])), "data is an iterator"),
         (lambda: train([(X, Y), (X, Y + 1)]), r"batch 1 of data y must be class labels"),
         (lambda: jax.jit(lambda: train([(X, Y)]))(), "must be arrays, not batches"),
-        (lambda: jd.analysis.compare(KEY, NET, PARAMS, [X], Y), "x must be an array"),
+        (lambda: jax.jit(lambda x: jd.predict(NET, PARAMS, iter([x])))(X), "not batches"),
     ],
 )
 def test_bad_streams_are_named(call, message):

@@ -106,6 +106,7 @@ def test_a_loader_that_augments_resumes_but_is_not_given_a_finished_run(tmp_path
     assert_trees_close(jd.load(tmp_path / "run")["run"]["state"].params, state.params, 0)
 
 
+@pytest.mark.slow
 def test_a_rate_inside_a_block_or_a_function_belongs_to_the_run(tmp_path):
     def block(rate):
         return jd.Net([jd.Dense(4), jd.Residual([jd.Dropout(rate)]), jd.Dense(3)]), PARAMS

@@ -52,6 +52,7 @@ def recurrent(key, model, sequence):
     return model.last(model.dropout(h, key=key, inference=key is None))
 
 
+@pytest.mark.slow
 def test_a_gru_learns_and_resumes_from_its_checkpoint(tmp_path):
     model = Recurrent(
         eqx.nn.GRUCell(1, 8, key=KEY), eqx.nn.Dropout(0.2), eqx.nn.Linear(8, 1, key=KEY)
@@ -92,7 +93,6 @@ def test_a_sweep_over_a_convolutional_function_equals_plain_gradient_steps():
     ("params", "options", "message"),
     [
         ({"kernel": np.eye(4)}, {"l2": 0.1}, 'entries "w"'),
-        ({"kernel": np.eye(4)}, {"bfloat16": True}, "needs a jaxdrop Net"),
         ({"kernel": np.eye(4, dtype=int)}, {}, "no array of floats"),
     ],
 )

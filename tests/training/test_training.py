@@ -100,6 +100,7 @@ def test_divergence_stops_and_keeps_the_last_sound_state(learning_rate):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(caught.value.state))
 
 
+@pytest.mark.slow
 def test_a_sweep_is_one_vmap_that_equals_separate_runs():
     def run(key, rate, learning_rate):
         net, optimizer = jd.mlp((16,), 3, rate=rate), optax.sgd(learning_rate)
@@ -114,6 +115,7 @@ def test_a_sweep_is_one_vmap_that_equals_separate_runs():
     assert_trees_close(jax.tree.map(lambda a: a[1], states), run(keys[1], 0.4, 0.05)[0], 1e-5)
 
 
+@pytest.mark.slow
 def test_gradient_through_training():
     @jax.jit
     def loss(learning_rate):
