@@ -4,7 +4,7 @@ VENV ?= .venv
 TEST_EXTRAS ?= test test-torch
 BIN := $(VENV)/bin
 BENCHMARKS := machine sampling any_model adapted exact closed_form tolerance training memory \
-  plain_nets peer_measures interfaces estimators
+  fewer_passes plain_nets peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -40,7 +40,7 @@ experiments: $(VENV)/.experiments
 	printf '%s\n' $(EXPERIMENTS) | xargs -P 2 -I {} $(BIN)/python experiments/{}.py --quick --out out/{}
 
 benchmarks: $(VENV)/.benchmark
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in $(BENCHMARKS); do PYTHONPATH=experiments $(BIN)/python benchmarks/$$name.py; done
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
