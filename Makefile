@@ -3,8 +3,8 @@ VENV ?= .venv
 # Set TEST_EXTRAS=test to leave out PyTorch and the tests that need it.
 TEST_EXTRAS ?= test test-torch
 BIN := $(VENV)/bin
-BENCHMARKS := machine sampling any_model adapted exact closed_form tolerance training memory \
-  fewer_passes plain_nets peer_measures interfaces estimators
+BENCHMARKS := machine sampling adapted fewer_passes other_models errors exact closed_form training \
+  memory peer_measures interfaces estimators
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -73,9 +73,9 @@ fashion = functools.cache(lambda: jd.data.load("fashion-mnist"))
 
 
 @functools.cache
-def trained(input_rate: float = 0.0) -> tuple[jd.Net, Any, jax.Array]:
-    """784-800-800-10 at rate 0.5 after 5 epochs of Fashion-MNIST, and 2,000 test rows."""
-    net, data = jd.mlp((800, 800), 10, input_rate=input_rate), fashion()
+def trained(input_rate: float = 0.0, rate: float = 0.5) -> tuple[jd.Net, Any, jax.Array]:
+    """784-800-800-10 after 5 epochs of Fashion-MNIST, and 2,000 test rows."""
+    net, data = jd.mlp((800, 800), 10, rate=rate, input_rate=input_rate), fashion()
     params = jd.init(jax.random.key(0), net, data.train.x)
     state, _ = jd.train(
         jax.random.key(1), net, params, data.train, optimizer=optax.adam(1e-3), epochs=5
@@ -85,7 +85,7 @@ def trained(input_rate: float = 0.0) -> tuple[jd.Net, Any, jax.Array]:
 
 def members_to_match(target: float, estimate: Callable[..., Any], truth: jax.Array) -> int:
     """The fewest members with which `estimate(key, members)` has no more than this error."""
-    counts = [*range(20, 64, 4), 64, 100]
+    counts = [*range(16, 24), *range(24, 64, 4), 64, 100]
     return next(n for n in counts if squared_error(lambda k, n=n: estimate(k, n), truth) <= target)
 
 

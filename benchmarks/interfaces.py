@@ -1,4 +1,4 @@
-"""What the other benchmarks leave: the import, commands, estimators' methods, sweeps and files."""
+"""What the other benchmarks leave: the commands, and the estimators' methods."""
 
 import functools
 import os
@@ -8,20 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from plain_nets import MEMBERS, forward, members
 from sklearn.datasets import make_friedman1
 from sklearn.neural_network import MLPRegressor
-from timing import against_plain, once, print_table, race, seconds
+from timing import once, print_table, race, seconds
 
 import jaxdrop as jd
 
-KEY = jax.random.key(0)
 X, Y = make_friedman1(100_000, random_state=0)
-IMPORT = "import time, jax, optax; t = time.time(); import jaxdrop; print(time.time() - t)"
 
 
 def commands(folder: Path) -> Iterator[list[str]]:
@@ -57,55 +51,7 @@ def methods() -> Iterator[list[str]]:
             yield [f"{kind}: {name}", *(f"{seconds(t.later)} ({t.first:.1f})" for t in times)]
 
 
-def others(folder: Path) -> Iterator[list[str]]:
-    net, x, y = jd.mlp((300, 300), 2), jnp.float32(X[:900]), jnp.int32(Y[:900] > 14)
-    params, rates = jd.init(KEY, net, x), jnp.linspace(0.1, 0.6, 6)
-
-    @jax.jit
-    def init(key: jax.Array) -> list[jax.Array]:
-        keys = jax.random.split(key, len(params))
-        return [jax.random.normal(k, p["w"].shape) / 17 for k, p in zip(keys, params, strict=True)]
-
-    def run(rate: jax.Array) -> jax.Array:
-        options = {"optimizer": optax.adam(1e-3), "epochs": 2}
-        return jd.train(KEY, jd.mlp((300, 300), 2, rate=rate), params, (x, y), **options)[1].loss
-
-    @jax.jit
-    def gap(params: list, x: jax.Array) -> jax.Array:
-        """No error bars, and so no verdict."""
-        geometric = jax.nn.softmax(members(net, params, x).mean(0))
-        return jnp.std(geometric - jax.nn.softmax(forward(net, params, x)[0][-1]))
-
-    def store() -> object:
-        np.savez(folder / "plain.npz", *jax.tree.leaves(params))
-        with np.load(folder / "plain.npz") as archive:
-            return list(map(jnp.asarray, archive.values()))
-
-    jax.clear_caches()
-    brief = {"members": MEMBERS, "convergence": False}
-    for name, ours, plain in [
-        ("init", lambda: jd.init(KEY, net, x), lambda: init(KEY)),
-        ("mean_net", lambda: jd.mean_net(net, params), lambda: [p["w"] / 2 for p in params]),
-        ("stratified_keys", lambda: jd.stratified_keys(KEY, 99), lambda: jax.random.split(KEY, 99)),
-        (
-            "sweep, compiling included",
-            lambda: jd.sweep(run, rates),
-            lambda: jax.jit(jax.vmap(run))(rates),
-        ),
-        (
-            "compare, against one gap",
-            lambda: jd.analysis.compare(KEY, net, params, x, y, **brief),
-            lambda: gap(params, x),
-        ),
-        ("save and load", lambda: jd.save(folder / "m", params) or jd.load(folder / "m"), store),
-    ]:
-        yield [name, against_plain(ours, plain)]
-
-
 if __name__ == "__main__":
-    extra = [float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(3)]
-    print(f"\nimport jaxdrop takes {np.median(extra):.2f} s more than jax and optax.")
     with tempfile.TemporaryDirectory() as folder:
-        print_table(["10-300-300-2, 900 rows", "jaxdrop / plain"], others(Path(folder)))
         print_table(["later calls (first, s)", "1 row", "100 rows", "100,000 rows"], methods())
         print_table(["", "first run", "repeated"], commands(Path(folder)))

@@ -1,7 +1,8 @@
-"""The time and peak memory of fresh processes: with more members, and with more rows on a disk."""
+"""The time and peak memory of fresh processes: with more members, rows, outputs and calls."""
 
 import multiprocessing
-import re
+import resource
+import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -15,7 +16,8 @@ from timing import once, print_table, seconds
 
 import jaxdrop as jd
 
-ROWS = (500_000, 1_000_000, 2_000_000)
+ROWS = (500_000, 2_000_000)
+KEPT = ("entropy", "mutual_information")
 NET = jd.mlp((128, 128), 10)
 
 
@@ -38,23 +40,52 @@ def train(path: Path) -> Any:
     return jd.train(key, NET, jd.init(key, NET, x), data, optimizer=optax.adam(1e-3), **options)
 
 
+def language_model(rows: int, keep: tuple[str, ...] | None = None) -> Any:
+    def fn(key: jax.Array, weights: jax.Array, row: jax.Array) -> jax.Array:
+        return (row * jax.random.bernoulli(key, 0.9, row.shape)) @ weights
+
+    rng = np.random.default_rng(0)
+    weights, x = rng.random((16, 50_257), np.float32), rng.random((rows, 128, 16), np.float32)
+    return jd.sample_ensemble(jax.random.key(0), fn, weights, x, members=32, keep=keep)
+
+
+def new_functions(calls: int) -> None:
+    """Each call has a new function with another rate in it, so each one compiles."""
+    key, x = jax.random.key(0), np.ones((1, 3), np.float32)
+    for rate in np.linspace(0.1, 0.9, calls).tolist():
+        jd.sample_members(
+            key,
+            lambda k, _, row, p=rate: row * (jax.random.uniform(k, (3,)) > p),
+            None,
+            x,
+            members=2,
+        )
+
+
+def write(path: Path) -> None:
+    np.save(path, np.random.default_rng(0).random((ROWS[-1], 100), np.float32))
+
+
 def measure(label: str, function: Callable, *arguments: Any) -> list[str]:
     spent = once(lambda: function(*arguments))
-    # Unlike `getrusage`, Linux's own count does not inherit the parent's peak.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return [label, seconds(spent), f"{int(peak) * 1024 / 1e6:,.0f} MB"]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    unit = 1 if sys.platform == "darwin" else 1024
+    return [label, seconds(spent), f"{peak * unit / 1e6:,.0f} MB"]
 
 
 if __name__ == "__main__":
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, fresh:
         path = Path(folder) / "x.npy"
-        np.save(path, np.random.default_rng(0).random((ROWS[-1], 100), np.float32))
+        fresh.submit(write, path).result()  # A child would inherit this process's peak.
         jobs = [
             *((f"large net, 2,000 rows, {n:,} members", with_members, n) for n in (100, 2000)),
             *((f"predict {rows:,} mapped rows", predict, path, rows) for rows in ROWS),
             (f"predict {ROWS[-1]:,} rows from a generator", predict, path, ROWS[-1], True),
             (f"train an epoch on {ROWS[-1]:,} mapped rows", train, path),
+            ("1 row of 128 tokens, 50,257 classes, 32 members", language_model, 1),
+            *((f"{n} such rows, with keep=", language_model, n, KEPT) for n in (5, 50)),
+            *((f"{n} calls, each with a new rate", new_functions, n) for n in (100, 400)),
         ]
         lines = (fresh.submit(measure, *job).result() for job in jobs)
         print_table(["", "time, compiling included", "peak memory"], lines)

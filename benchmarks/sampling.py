@@ -1,7 +1,7 @@
 """The sampled ensemble of a trained 784-800-800-10 net, against plain JAX and Baal."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -10,15 +10,17 @@ from baselines import (
     ERROR_ROWS,
     members_to_match,
     plain_ensemble,
-    squared_error,
     torch_mlp,
     trained,
 )
-from timing import print_race, race
+from numpy.linalg import norm
+from scipy import stats
+from timing import print_race, print_table, race
 
 import jaxdrop as jd
 
 KEY = jax.random.key(0)
+COUNTS = (8, 10, 16, 20, 32, 50, 128)
 
 
 def baal_modes(params: Any, rates: list[float], x: jax.Array) -> dict[str, Callable]:
@@ -50,23 +52,50 @@ def measure(input_rate: float) -> None:
         "plain JAX, lax.map, masks shared by rows": plain_ensemble(rates, 100, "map", shared=True),
     }
 
-    def ours(key: jax.Array, members: int, x: jax.Array = x) -> jax.Array:
-        return jd.sample_ensemble(key, net, params, x, members=members).arithmetic
+    def ours(key: jax.Array, members: int, x: jax.Array = x, **options: bool) -> jax.Array:
+        return jd.sample_ensemble(key, net, params, x, members=members, **options).arithmetic
 
     few = x[:ERROR_ROWS]
     truth = ours(jax.random.key(99), 8192, few)
-    target = squared_error(lambda key: plain["plain JAX, lax.map"](key, params, few)[0], truth, 8)
+    target = variance_of_members(net, params, few) / 100
     enough = members_to_match(target, functools.partial(ours, x=few), truth)
     contenders = {
         "jaxdrop": lambda: ours(KEY, 100),
         f"jaxdrop, {enough} members: plain JAX's error or less": lambda: ours(KEY, enough),
+        "the same with bfloat16=True": lambda: ours(KEY, enough, bfloat16=True),
         **{name: functools.partial(function, KEY, params, x) for name, function in plain.items()},
         **baal_modes(params, rates, x),
     }
     jax.clear_caches()
     print_race(f"2,000 rows, 100 members, input rate {input_rate}", race(contenders, rounds=2))
+    moved = ours(KEY, enough, bfloat16=True) - ours(KEY, enough)
+    print(f"\nRMS change by bfloat16: {moved.std():.5f}; RMS sampling error: {target**0.5:.5f}")
+
+
+def variance_of_members(net: jd.Net, params: Any, x: jax.Array) -> float:
+    """Return the squared error of one independent member. That of n members is n times smaller."""
+    logits = jd.sample_members(KEY, net, params, x, members=1000, stratified=False)
+    return float(jax.nn.softmax(logits).var(0, ddof=1).mean())
+
+
+def gains(rate: float) -> Iterator[list[str]]:
+    """Yield how many times more independent members the same squared error takes."""
+    net, params, x = trained(rate=rate)
+    sample = functools.partial(jd.sample_ensemble, model=net, params=params, x=x[:ERROR_ROWS])
+    truth = np.asarray(sample(jax.random.key(99), members=8000).arithmetic)
+    variance, middle = variance_of_members(net, params, x[:ERROR_ROWS]), abs(truth - 0.5) < 0.45
+    gain, overstated = [f"rate {rate}: gain"], [f"rate {rate}: stderr / error"]
+    for members in COUNTS:
+        runs = [sample(key, members=members) for key in jax.random.split(KEY, 24)]
+        errors, stderr = np.array([(e.arithmetic - truth, e.stderr) for e in runs]).swapaxes(0, 1)
+        squares = (errors**2).mean((1, 2))
+        ratio = variance / members / squares.mean()
+        gain.append(f"{ratio:.1f} ± {ratio * stats.sem(squares) / squares.mean():.1f}")
+        overstated.append(f"{norm(stderr[:, middle]) / norm(errors[:, middle]):.1f}")
+    yield from (gain, overstated)
 
 
 if __name__ == "__main__":
+    print_table(["members", *map(str, COUNTS)], [*gains(0.1), *gains(0.5)])
     measure(0.0)
     measure(0.2)

@@ -55,20 +55,3 @@ def print_race(work: str, times: Mapping[str, Time]) -> None:
             for name, t in times.items()
         ),
     )
-
-
-def is_loss(ours: float, plain: float) -> bool:
-    """Slower by more than a tenth, and by more than a millisecond."""
-    return ours > max(1.1 * plain, plain + 1e-3)
-
-
-def against_plain(ours: Callable[[], Any], plain: Callable[[], Any]) -> str:
-    """A table's cell: later calls, ours and then theirs, in bold for a loss; then first calls."""
-    mine, theirs = race({"ours": ours, "plain": plain}).values()
-    later = f"{_milliseconds(mine.later)} / {_milliseconds(theirs.later)}"
-    later = f"**{later}**" if is_loss(mine.later, theirs.later) else later
-    return f"{later} ({mine.first:.1f} / {theirs.first:.1f})"
-
-
-def _milliseconds(value: float) -> str:
-    return f"{1000 * value:.2g}" if value < 0.01 else f"{1000 * value:,.0f}"
