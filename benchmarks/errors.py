@@ -1,4 +1,4 @@
-"""How often sampling errors exceed three `stderr`, against exact ensembles of narrow trained nets."""
+"""How often sampling errors exceed three `stderr`, against exact ensembles of narrow nets."""
 
 from collections.abc import Iterator
 from typing import Any

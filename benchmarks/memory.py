@@ -53,13 +53,11 @@ def new_functions(calls: int) -> None:
     """Each call has a new function with another rate in it, so each one compiles."""
     key, x = jax.random.key(0), np.ones((1, 3), np.float32)
     for rate in np.linspace(0.1, 0.9, calls).tolist():
-        jd.sample_members(
-            key,
-            lambda k, _, row, p=rate: row * (jax.random.uniform(k, (3,)) > p),
-            None,
-            x,
-            members=2,
-        )
+
+        def fn(key: jax.Array, _: None, row: jax.Array, rate: float = rate) -> jax.Array:
+            return row * jax.random.bernoulli(key, 1 - rate, row.shape)
+
+        jd.sample_members(key, fn, None, x, members=2)
 
 
 def write(path: Path) -> None:

@@ -13,12 +13,18 @@ from jaxdrop.analysis.gaps import Baseline, Measurement, root
 from jaxdrop.analysis.predictions import Mean, predictions
 from jaxdrop.analysis.report import Point, Predictor, Report
 from jaxdrop.checks import check_count, check_finite, check_key
-from jaxdrop.ensemble import sampled
 from jaxdrop.ensemble.blocks import Sampling
 from jaxdrop.ensemble.entry import run_ensemble, run_with_targets
 from jaxdrop.ensemble.exact import exact_ensemble, is_affordable
-from jaxdrop.ensemble.members import MAX_MEMBERS, Stratified, block_sizes
-from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.ensemble.members import (
+    MAX_MEMBERS,
+    Stratified,
+    block_sizes,
+    example_key,
+    explaining_keys,
+)
+from jaxdrop.ensemble.plans import sampling_task
+from jaxdrop.ensemble.result import Ensemble, with_block_sizes
 from jaxdrop.ensemble.single import plan_mean_net
 from jaxdrop.ensemble.summary import Observed, arrange_outputs, arrange_targets, rows_first
 from jaxdrop.heads import Head
@@ -175,11 +181,11 @@ def _sample(
     )
 
     def plan(model: Model, footprint: Footprint) -> runner.Task:
-        return sampled.sampling_task(key, model, footprint, sampling, most)
+        return sampling_task(key, model, footprint, sampling, most)
 
-    with sampled.explaining_keys(design):
-        ensemble = run_ensemble(plan, model, *data, mesh, sampled.example_key(key, design))
-    return sampled.with_blocks(ensemble, sizes, design)
+    with explaining_keys(design):
+        ensemble = run_ensemble(plan, model, *data, mesh, example_key(key, design))
+    return with_block_sizes(ensemble, sizes, are_slices=False)
 
 
 def _predictor(baseline: Baseline, measurement: Measurement) -> Predictor:

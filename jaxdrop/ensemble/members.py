@@ -5,8 +5,9 @@ the slices of one Latin hypercube. With `stratified="blocks"` each is a hypercub
 with `stratified=False` every member is independent.
 """
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ from jaxdrop.checks import AnyArray
 from jaxdrop.keys import plain_key, slice_keys, stratify
 from jaxdrop.models.footprint import Footprint
 from jaxdrop.models.model import Model
+from jaxdrop.runner.compiling import analyze
 from jaxdrop.runner.rows import CELLS
 from jaxdrop.runner.streams import count_rows
 from jaxdrop.speed.sub_networks import sub_network
@@ -93,3 +95,29 @@ def members_on(model: Model, footprint: Footprint, x: PyTree) -> Members:
         return jax.vmap(member, axis_size=len(keys))(masks)
 
     return Members(outputs, int(CELLS // (4 * rows * footprint.outputs if one_by_one else cells)))
+
+
+def as_stratified(stratified: object) -> Stratified:
+    if stratified not in (True, False, "blocks"):
+        raise ValueError(f'stratified must be True, False or "blocks", got {stratified!r}')
+    return "blocks" if stratified == "blocks" else bool(stratified)
+
+
+def example_key(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
+    """Return the type of a member's key."""
+    return analyze(_member_key_type, key, stratified)
+
+
+@contextlib.contextmanager
+def explaining_keys(stratified: Stratified) -> Iterator[None]:
+    """Name the way out if a model's draws, such as `jax.random.poisson`, refuse stratified keys."""
+    try:
+        yield
+    except NotImplementedError as error:
+        if stratified and "threefry" in str(error).lower():
+            raise NotImplementedError(f"{error} Pass stratified=False for this model.") from error
+        raise
+
+
+def _member_key_type(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((), member_keys(key, 0, 0, np.ones(1, int), stratified).dtype)

@@ -181,6 +181,12 @@ def to_summary(ensemble: Ensemble) -> Summary:
     )
 
 
+def with_block_sizes(ensemble: Ensemble, sizes: tuple[int, ...], are_slices: bool) -> Ensemble:
+    """Add what compiled code leaves out of the blocks, so that it can serve other sizes too."""
+    summary = None if ensemble.blocks is None else ensemble.blocks.summary
+    return ensemble.replace(blocks=Blocks(summary, sizes, are_slices))
+
+
 def without_blocks(ensemble: Ensemble, gone: Bool[np.ndarray, " blocks"]) -> Ensemble:
     """Return the ensemble of the other blocks. It keeps the standard errors of the whole."""
     if ensemble.blocks is None or ensemble.blocks.summary is None:

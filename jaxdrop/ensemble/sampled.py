@@ -1,9 +1,8 @@
 """The ensemble over sampled masks."""
 
-import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 
 import jax
 import jax.numpy as jnp
@@ -13,32 +12,30 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike
 
 from jaxdrop.checks import check_count, check_key, check_positive
-from jaxdrop.ensemble.blocks import Sampling, sample
 from jaxdrop.ensemble.entry import run_ensemble
 from jaxdrop.ensemble.members import (
-    BLOCKS,
     MAX_MEMBERS,
     Stratified,
+    as_stratified,
     block_sizes,
+    example_key,
+    explaining_keys,
     member_keys,
     members_on,
 )
-from jaxdrop.ensemble.result import Blocks, Ensemble
-from jaxdrop.ensemble.tolerance import plan_stages, sample_until
+from jaxdrop.ensemble.plans import Request
+from jaxdrop.ensemble.result import Ensemble, with_block_sizes
 from jaxdrop.heads import Head
 from jaxdrop.models.footprint import Footprint, prepare
 from jaxdrop.models.inputs import as_inputs, as_model
-from jaxdrop.models.model import Function, Model, NetModel
+from jaxdrop.models.model import Function, Model
 from jaxdrop.nets.net import Net
 from jaxdrop.runner import devices
 from jaxdrop.runner import rows as runner
-from jaxdrop.runner.compiling import analyze
 from jaxdrop.runner.streams import known_rows
 from jaxdrop.speed.bfloat16 import with_bfloat16
 
 _USUAL_MEMBERS, _MOST_WITH_TOLERANCE = 128, 16_384
-_KEPT_CELLS = 2**26  # By default the blocks are kept up to this many values.
-_LARGE_OUTPUTS = 2**18  # A row with more outputs is sampled one block at a time.
 
 
 def sample_ensemble(
@@ -96,32 +93,24 @@ def sample_ensemble(
     check_key(key)
     if members is None:
         members = _USUAL_MEMBERS if tolerance is None else _MOST_WITH_TOLERANCE
-    members = check_count("members", members, maximum=MAX_MEMBERS)
-    stratified, fields = as_stratified(stratified), _as_fields(keep)
     limit = None if tolerance is None else jnp.asarray(check_positive("tolerance", tolerance))
-    stages = np.array([block_sizes(members, stratified)]) if limit is None else plan_stages(members)
     wrapped, mesh = as_model(model, params, head), devices.as_mesh(mesh, members=True)
     wrapped = with_bfloat16(wrapped) if bfloat16 else wrapped
-    x = as_inputs(wrapped, x, where)
-
-    def plan(model: Model, footprint: Footprint) -> runner.Task:
-        large = footprint.outputs > _LARGE_OUTPUTS
-        cells = (known_rows(x) or math.inf) * 2 * stages.shape[1] * footprint.outputs
-        affordable = cells <= _KEPT_CELLS and not large and fields is None
-        keeps = affordable if keep_blocks is None else bool(keep_blocks)
-        sharing = devices.count_devices(mesh, devices.MEMBERS)
-        by_block = large and not keeps and sharing == 1
-        sizes, most = stages.astype(np.int32), int(stages.max())
-        sampling = Sampling(sizes[0], most, most, stratified, keeps, by_block, sharing)
-        if limit is None:
-            task = sampling_task(key, model, footprint, sampling, members)
-        else:
-            task = _staged_task(key, model, footprint, sampling._replace(sizes=sizes), limit)
-        return task._replace(function=_keep, settings=(fields, task.function, *task.settings))
-
+    x, stratified = as_inputs(wrapped, x, where), as_stratified(stratified)
+    request = Request(
+        key=key,
+        members=check_count("members", members, maximum=MAX_MEMBERS),
+        stratified=stratified,
+        tolerance=limit,
+        keep=_as_fields(keep),
+        keep_blocks=keep_blocks,
+        rows=known_rows(x),
+        devices=devices.count_devices(mesh, devices.MEMBERS),
+    )
     with explaining_keys(stratified):
-        ensemble = run_ensemble(plan, wrapped, x, y, where, mesh, example_key(key, stratified))
-    return with_blocks(ensemble, tuple(stages[0].tolist()), stratified)
+        member_key = example_key(key, stratified)
+        ensemble = run_ensemble(request.plan, wrapped, x, y, where, mesh, member_key)
+    return with_block_sizes(ensemble, request.sizes, are_slices=stratified is True)
 
 
 def sample_members(
@@ -154,69 +143,12 @@ def sample_members(
         return runner.run(plan, as_inputs(wrapped, x), mesh=devices.as_mesh(mesh), axis=1)
 
 
-def sampling_task(
-    key: PRNGKeyArray, model: Model, footprint: Footprint, sampling: Sampling, members: int
-) -> runner.Task:
-    width = max(footprint.width, BLOCKS * footprint.outputs)
-    repeats = members * footprint.width / width
-    return runner.Task(sample, (key, model, footprint, sampling), width, repeats)
-
-
-def _staged_task(
-    key: PRNGKeyArray, model: Model, footprint: Footprint, sampling: Sampling, tolerance: Array
-) -> runner.Task:
-    # Members run on a few rows at a time. Only a net's shared layers see the whole chunk.
-    shared = footprint.width if isinstance(model, NetModel) else footprint.inputs
-    settings = key, model, footprint, sampling._replace(capacity=None), tolerance
-    width = max(shared, BLOCKS * footprint.outputs)
-    return runner.Task(sample_until, settings, width, skips_padding=True)
-
-
-def with_blocks(ensemble: Ensemble, sizes: tuple[int, ...], stratified: Stratified) -> Ensemble:
-    return ensemble.replace(blocks=Blocks(ensemble.blocks.summary, sizes, stratified is True))  # type: ignore[union-attr]
-
-
-def as_stratified(stratified: object) -> Stratified:
-    if stratified not in (True, False, "blocks"):
-        raise ValueError(f'stratified must be True, False or "blocks", got {stratified!r}')
-    return "blocks" if stratified == "blocks" else bool(stratified)
-
-
-def example_key(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
-    """Return the type of a member's key."""
-    return analyze(_member_key_type, key, stratified)
-
-
-@contextlib.contextmanager
-def explaining_keys(stratified: Stratified) -> Iterator[None]:
-    """Name the way out if a model's draws, such as `jax.random.poisson`, refuse stratified keys."""
-    try:
-        yield
-    except NotImplementedError as error:
-        if stratified and "threefry" in str(error).lower():
-            raise NotImplementedError(f"{error} Pass stratified=False for this model.") from error
-        raise
-
-
-def _member_key_type(key: PRNGKeyArray, stratified: Stratified) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((), member_keys(key, 0, 0, np.ones(1, int), stratified).dtype)
-
-
 def _as_fields(keep: Collection[str] | None) -> tuple[str, ...] | None:
     known = [field.name for field in dataclasses.fields(Ensemble)]
     fields = None if keep is None else (keep,) if isinstance(keep, str) else tuple(keep)
     if fields is not None and not (fields and set(fields) <= set(known)):
         raise ValueError(f"keep must name one or more of {known}, got {keep!r}")
     return fields
-
-
-def _keep(
-    fields: tuple[str, ...] | None, function: Callable[..., Ensemble], *arguments: PyTree
-) -> Ensemble:
-    """Return only these fields of the ensemble. XLA then skips the work for the others."""
-    ensemble = function(*arguments)
-    unwanted = () if fields is None else vars(ensemble).keys() - {*fields, "members", "blocks"}
-    return ensemble.replace(**dict.fromkeys(unwanted))
 
 
 def _member_outputs(

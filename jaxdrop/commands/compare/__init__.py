@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from jaxdrop.ensemble.exact import MAX_UNITS
 
 _FILES = ("results.json", "training.png", "convergence.png", "least_certain.png")
 _MAX_TEST_ROWS = 5000
+_PARTS = 5  # So many parts of the story can be worked on at once.
 
 
 class Defaults(NamedTuple):
@@ -72,9 +74,10 @@ def run(options: argparse.Namespace) -> Output:
 
     name = options.dataset or "Split"
     print(f"{name}: {len(data.train.x):,} training rows, {len(data.test.x):,} test rows")
-    story = Story(data, options)
-    params, curves = story.dropout_or_not()
-    reports = {"one_hidden_layer": story.one_hidden_layer(), "deep": story.deep(params)}
+    with ThreadPoolExecutor(_PARTS) as pool:
+        story = Story(data, options, pool)
+        curves = story.dropout_or_not()
+        reports = {"one_hidden_layer": story.one_hidden_layer(), "deep": story.deep()}
     results = {
         "options": vars(options),
         "training": curves,

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
@@ -25,18 +26,34 @@ _VERDICTS = {
 
 
 class Story:
-    """The data, keys and settings that the parts of the report share."""
+    """The report's work, which all starts at once so that one part compiles while another runs."""
 
-    def __init__(self, data: Dataset, options: argparse.Namespace) -> None:
+    def __init__(self, data: Dataset, options: argparse.Namespace, pool: Executor) -> None:
         self.data, self.options = data, options
         self.keys = jax.random.split(jax.random.key(options.seed), 4)
         updates = options.epochs * math.ceil(len(data.train.x) / options.batch_size)
         self.optimizer = optax.adam(optax.cosine_decay_schedule(options.learning_rate, updates))
         rate = options.rate if len(options.rate) > 1 else options.rate[0]
-        self.deep_net = self._net(options.hidden, rate=rate, input_rate=options.input_rate)
+        deep = self._net(options.hidden, rate=rate, input_rate=options.input_rate)
+        plain, keys = (
+            self._net(options.hidden, rate=0),
+            jax.random.split(self.keys[0], options.repeats),
+        )
+        # Each net's runs take turns, because they share their compiled code.
+        first = pool.submit(self._train, keys[0], deep, progress=None)
+        self.shallow_report = pool.submit(self._shallow_report)
+        self.deep_report = pool.submit(
+            lambda: self._compare(self.keys[3], deep, first.result()[0], exact=False)
+        )
+        self.runs: dict[str, Future[list[tuple[Params, jd.History]]]] = {
+            "no dropout": pool.submit(lambda: [self._train(key, plain) for key in keys]),
+            "dropout": pool.submit(
+                lambda: [first.result(), *(self._train(key, deep, None) for key in keys[1:])]
+            ),
+        }
 
-    def dropout_or_not(self) -> tuple[Params, Curves]:
-        """Return the first dropout run's parameters, and every run's test curves."""
+    def dropout_or_not(self) -> Curves:
+        """Return every run's test curves."""
         options = self.options
         widths = " x ".join(map(str, options.hidden))
         runs = (
@@ -45,13 +62,8 @@ class Story:
         print(f"\n1. Dropout against no dropout ({widths} units, {options.epochs} epochs, {runs})")
         error, unit = ("test error %", 100) if self.data.classes else ("test RMSE", 1)
         curves, finals = {}, {}
-        for name, net in {
-            "no dropout": self._net(options.hidden, rate=0),
-            "dropout": self.deep_net,
-        }.items():
-            trained = [
-                self._train(key, net) for key in jax.random.split(self.keys[0], options.repeats)
-            ]
+        for name, future in self.runs.items():
+            trained = future.result()
             both = np.array([(unit * h.validation_error, h.validation_loss) for _, h in trained])  # type: ignore[operator]
             curves[name] = {error: both[:, 0].tolist(), "test log-loss": both[:, 1].tolist()}
             finals[name] = both[..., -1].T
@@ -59,23 +71,21 @@ class Story:
         finals["change"] = finals["dropout"] - finals["no dropout"]
         lines = [[name, *map(_mean_of_runs, values)] for name, values in finals.items()]
         _print([["", error, "test log-loss"], *lines])
-        return trained[0][0], curves
+        return curves
 
     def one_hidden_layer(self) -> Report:
         width = self.options.exact_width
-        net = self._net([width], rate=self.options.rate[-1])
-        params, _ = self._train(self.keys[1], net)
         print(f"\n2. One hidden layer of {width}: against all {2**width:,} sub-networks")
-        report = self._compare(self.keys[2], net, params, "exact")
+        report = _print_report(self.shallow_report.result(), "exact")
         largest = report.predictors["exact geometric"].largest_difference
         print(f"   No output of the geometric mean is more than {largest:.1e} from the mean net's.")
         return report
 
-    def deep(self, params: Params) -> Report:
+    def deep(self) -> Report:
         print(
             f"\n3. The dropout net of part 1: against {self.options.members:,} sampled sub-networks"
         )
-        return self._compare(self.keys[3], self.deep_net, params, "sampled")
+        return _print_report(self.deep_report.result(), "sampled")
 
     def least_certain(self, ensemble: jd.Ensemble, numbers: np.ndarray) -> list[dict[str, Any]]:
         e, classes, y = jax.device_get(ensemble), self.data.classes, self.data.test.y
@@ -104,7 +114,9 @@ class Story:
         head = None if self.data.classes else jd.Gaussian(0.5)
         return jd.mlp(widths, len(self.data.classes) or 1, inverted=False, head=head, **rates)
 
-    def _train(self, key: jax.Array, net: jd.Net) -> tuple[Params, jd.History]:
+    def _train(
+        self, key: jax.Array, net: jd.Net, progress: bool | None = False
+    ) -> tuple[Params, jd.History]:
         first, second = jax.random.split(key)
         state, history = jd.train(
             second,
@@ -115,21 +127,29 @@ class Story:
             epochs=self.options.epochs,
             batch_size=self.options.batch_size,
             validation=self.data.test,  # It is only watched: nothing is chosen on it.
+            progress=progress,
         )
         return state.params, history
 
-    def _compare(self, key: jax.Array, net: jd.Net, params: Params, source: str) -> Report:
-        options: dict[str, Any] = {"members": self.options.members, "exact": source == "exact"}
-        report = jd.analysis.compare(key, net, params, *self.data.test, **options)
-        titles = [TITLES.get(name, name) for name in report.predictors["mean net"].scores]
-        table = [["", *titles, "distance to the mean net", ""]]
-        for name in ("mean net", f"{source} geometric", f"{source} arithmetic"):
-            scores, gaps, _ = report.predictors[name]
-            gap = gaps.get("distance")
-            cells = [format_gap(gap), _VERDICTS[gap.verdict]] if gap else ["", ""]
-            table.append([name, *(f"{value:.4f}" for value in scores.values()), *cells])
-        _print(table)
-        return report
+    def _shallow_report(self) -> Report:
+        net = self._net([self.options.exact_width], rate=self.options.rate[-1])
+        return self._compare(self.keys[2], net, self._train(self.keys[1], net)[0], exact=True)
+
+    def _compare(self, key: jax.Array, net: jd.Net, params: Params, exact: bool) -> Report:
+        (x, y), members = self.data.test, self.options.members
+        return jd.analysis.compare(key, net, params, x, y, members=members, exact=exact)
+
+
+def _print_report(report: Report, source: str) -> Report:
+    titles = [TITLES.get(name, name) for name in report.predictors["mean net"].scores]
+    table = [["", *titles, "distance to the mean net", ""]]
+    for name in ("mean net", f"{source} geometric", f"{source} arithmetic"):
+        scores, gaps, _ = report.predictors[name]
+        gap = gaps.get("distance")
+        cells = [format_gap(gap), _VERDICTS[gap.verdict]] if gap else ["", ""]
+        table.append([name, *(f"{value:.4f}" for value in scores.values()), *cells])
+    _print(table)
+    return report
 
 
 def _mean_of_runs(values: np.ndarray) -> str:
