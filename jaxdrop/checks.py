@@ -105,7 +105,14 @@ def check_digits_fit(name: str, array: AnyArray, scale: ArrayLike | None = None)
 
     Rounding may take 1% of `scale`, which by default is the range of each column.
     """
-    if not _is_narrowed(array) or not array.ndim or max(array.max(), -int(array.min())) < 2**15:
+    has_more_digits = array.dtype.kind in "iu" or _is_narrowed(array)
+    if (
+        not (has_more_digits and is_concrete(array) and array.ndim)
+        or jnp.result_type(float) == jnp.float64
+    ):
+        return
+    array = np.asarray(array)
+    if max(array.max(), -int(array.min())) < 2**15:
         return
     errors = (np.abs(window - np.float32(window)).max(0) for _, window, _ in _narrowed(array))
     error = np.max(list(errors), axis=0)

@@ -10,7 +10,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from jaxdrop.checks import Shape
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat"}
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _ELEMENTWISE_NAMES = """
     abs add and atan ceil clamp convert_element_type copy cos cosh div eq erf erfc exp exp2 expm1
     floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem
@@ -19,8 +19,9 @@ _ELEMENTWISE_NAMES = """
 # These give no negative value unless they get one.
 _SIGN_KEEPING_NAMES = """
     add broadcast_in_dim concatenate convert_element_type copy div dot_general max min mul name
-    reduce_max reduce_sum reshape slice squeeze stack stop_gradient transpose
+    pad reduce_max reduce_sum reshape rev slice squeeze stack stop_gradient transpose
 """
+_SQUASHING = ("softplus", "hard_sigmoid")
 _ELEMENTWISE, _KEEP_SIGN = _CALLS | {*_ELEMENTWISE_NAMES.split()}, {*_SIGN_KEEPING_NAMES.split()}
 
 
@@ -97,7 +98,7 @@ class _Sign(enum.IntEnum):
 
 
 def ends_in_exponential(jaxpr: ClosedJaxpr) -> bool:
-    """Return whether the result is built from softmax, sigmoid, softplus or exp, and so is >= 0."""
+    """Return whether the result comes from a softmax, a sigmoid, softplus or exp."""
     return _signs(jaxpr, [_Sign.UNKNOWN] * len(jaxpr.in_avals)) == [_Sign.EXPONENTIAL]
 
 
@@ -114,14 +115,25 @@ def _signs(closed: Jaxpr | ClosedJaxpr, of_inputs: list[_Sign]) -> list[_Sign]:
         name, signs = equation.primitive.name, list(map(sign, equation.invars))
         if name == "select_n":  # Its first input only chooses among the others.
             name, signs = "copy", signs[1:]
-        if name in ("exp", "logistic") or equation.params.get("name") == "softplus":
+        if name in ("gather", "dynamic_slice"):  # Their other inputs only say where to read.
+            name, signs = "copy", signs[:1]
+        if name in ("exp", "logistic") or equation.params.get("name") in _SQUASHING:
             signs = [_Sign.EXPONENTIAL]
+        elif name == "sub" and _is_one(equation.invars[0]):  # This is 1 - p.
+            signs = [_Sign.EXPONENTIAL] if signs[1] == _Sign.EXPONENTIAL else []
         elif name in _CALLS:
             signs = _signs(_inner_jaxprs(equation)[0], signs)
+        elif name in ("scan", "cond"):
+            branches = [_signs(inner, []) for inner in _inner_jaxprs(equation)]
+            signs = [min(each) for each in zip(*branches, strict=True)]
         else:
             signs = [max(signs)] if name in _KEEP_SIGN and all(signs) else []
         known.update(zip(equation.outvars, signs, strict=False))
     return list(map(sign, jaxpr.outvars))
+
+
+def _is_one(value: object) -> bool:
+    return isinstance(value, Literal) and bool(np.all(np.asarray(value.val) == 1))
 
 
 def _inner_jaxprs(equation: JaxprEqn) -> list[Jaxpr | ClosedJaxpr]:

@@ -40,6 +40,11 @@ def train(net=NET, params=PARAMS, data=(X, Y), **options):
         (jax.nn.sigmoid, None),
         (jax.nn.sigmoid, jd.Bernoulli()),
         (jax.nn.softplus, jd.Poisson()),
+        (jax.checkpoint(jax.nn.sigmoid), jd.Bernoulli()),
+        (jax.nn.hard_sigmoid, jd.Bernoulli()),
+        (lambda z: jax.nn.sigmoid(z)[np.array([2, 0, 1])][::-1], jd.Bernoulli()),
+        (lambda z: jax.lax.map(jax.nn.sigmoid, z), jd.Bernoulli()),
+        (lambda z: jnp.stack([1 - jax.nn.sigmoid(z[0]), jax.nn.sigmoid(z[0])]), None),
     ],
 )
 def test_probabilities_are_not_taken_for_logits(finish, head):
@@ -303,3 +308,17 @@ def test_optimizers_that_call_the_objective_work_as_optax_documents(optimizer, e
     expected = step(*step(start, optimizer.init(start)))[0]
     found = train(jd.Net([jd.Dense(3)]), start, optimizer=optimizer, epochs=2)[0].params
     assert_trees_close(found, expected, 1e-5)
+
+
+def test_labels_are_not_taken_for_logits():
+    with pytest.raises(ValueError, match="integers or booleans"):
+        jd.sample_ensemble(KEY, lambda *a: logits(*a) > 0, W, X, head=jd.Bernoulli())
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_integer_timestamps_are_not_rounded(dtype):
+    stamps = (1_700_000_000 + 10 * np.arange(5)[:, None]).astype(dtype)
+    net, small = jd.mlp((2,), 1, head=jd.PointForecast()), np.ones((5, 1))
+    for x, y in [(stamps, small), (small, stamps)]:
+        with pytest.raises(ValueError, match="too large an offset"):
+            jd.predict(net, jd.init(KEY, net, small), x, y=y)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 from numpy.typing import ArrayLike
 
-from jaxdrop.checks import AnyArray, Shape, as_rows
+from jaxdrop.checks import AnyArray, Shape, as_rows, check_digits_fit
 from jaxdrop.spec import Spec
 
 #: The arrays that pick one distribution of a head's family.
@@ -161,6 +161,7 @@ class Head(Spec):
         rows, expected = as_rows(name, y), self.targets_shape(shape)
         if not self.fits(rows, shape):
             raise ValueError(f"{name} must have shape {expected} for {self}, got {rows.shape}")
+        check_digits_fit(name, rows)
         return rows.reshape(expected)
 
     def arrange(self, y: AnyArray, shape: Shape) -> Array:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxdrop import jaxprs
@@ -29,6 +30,7 @@ class Footprint(NamedTuple):
         width: How many values of the model's largest array belong to the row.
         epsilon: The relative rounding error of the narrowest float on the way.
         exponentiated: Whether the outputs come from a softmax, a sigmoid or the like.
+        is_whole: Whether the outputs are integers or booleans.
     """
 
     inputs: int
@@ -36,6 +38,7 @@ class Footprint(NamedTuple):
     width: int
     epsilon: float
     exponentiated: bool
+    is_whole: bool
 
     @property
     def outputs(self) -> int:
@@ -84,6 +87,10 @@ def check_outputs(head: Head, footprint: Footprint) -> None:
             f"the outputs have shape (rows, *{footprint.shape}), so say where the classes are: "
             "head=jd.Softmax(axis=1) for channels first, or head=jd.Softmax() for the last axis"
         )
+    if footprint.is_whole and head.if_exponentiated:
+        raise ValueError(
+            f"the outputs are integers or booleans, like labels, but {head} takes logits"
+        )
     if footprint.exponentiated and head.if_exponentiated:
         raise ValueError(
             f"the model ends in a softmax, a sigmoid or an exponential, so its outputs look like "
@@ -101,6 +108,7 @@ def _footprint(model: Model, x: PyTree, masks: PyTree | None) -> Footprint:
         width=math.ceil(max(jaxprs.largest_array(jaxpr), outputs.size) / outputs.shape[0]),
         epsilon=jaxprs.coarsest_epsilon(jaxpr),
         exponentiated=jaxprs.ends_in_exponential(jaxpr),
+        is_whole=not jnp.issubdtype(outputs.dtype, jnp.floating),
     )
 
 

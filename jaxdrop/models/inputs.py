@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
-from jaxdrop.checks import AnyArray, as_array, as_rows
+from jaxdrop.checks import AnyArray, as_array, as_rows, check_digits_fit
 from jaxdrop.heads import Head, Softmax, check_head
 from jaxdrop.heads.targets import as_where, fill, with_ndim
 from jaxdrop.models.footprint import GUESSED_HEAD, find_footprint
@@ -71,6 +71,8 @@ def as_batch(model: Model, name: str, x: PyTree, where: ArrayLike | None = None)
             )
         x = check(name, x)
         check_batch(name, x.shape)
+        if x.dtype.kind in "iu":  # A net takes them as floats.
+            check_digits_fit(name, x)
         return x
     x = jax.tree.map_with_path(
         lambda path, part: check(f"{name}{jax.tree_util.keystr(path)}", part),

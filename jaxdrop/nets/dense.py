@@ -77,10 +77,11 @@ class LayerNorm(Layer):
         return {"scale": jnp.ones(shape[-1]), "b": jnp.zeros(shape[-1])}
 
     def __call__(self, weights: Weights, x: Array) -> Array:
+        epsilon = check_positive("epsilon", self.epsilon)
         wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         centered = wide - wide.mean(-1, keepdims=True)
         variance = jnp.mean(centered**2, -1, keepdims=True)
-        standardized = (centered * jax.lax.rsqrt(variance + self.epsilon)).astype(x.dtype)
+        standardized = (centered * jax.lax.rsqrt(variance + epsilon)).astype(x.dtype)
         return standardized * weights["scale"] + weights["b"]
 
 
