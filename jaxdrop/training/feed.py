@@ -38,13 +38,15 @@ class Feed:
         self.settings, self.data, self.validation = settings, data, validation
         loss, mesh = settings.recipe.loss, settings.mesh
         # A user's loss may look at the whole batch, so it must see no padding.
-        self.pads = not is_traced() and (loss is None or isinstance(loss, RowLoss))
+        self.may_pad = not is_traced() and (loss is None or isinstance(loss, RowLoss))
         rows = max(known_rows(each) or math.inf for each in (data, validation) if each is not None)
         cells = sum(map(math.prod, streams.row_shapes(streams.first_batch(data))))
         most = min(_CHUNK_ROWS, _CHUNK_CELLS // cells)
-        small = [int(rows)] if is_traced() else [s for s in _SMALL_SIZES if rows <= s <= most]
-        self.size = small[0] if small else settings.batch_size * max(most // settings.batch_size, 1)
-        self.whole = (*self._chunks(data), list(self._chunks(validation))) if small else None
+        fitting = [int(rows)] if is_traced() else [s for s in _SMALL_SIZES if rows <= s <= most]
+        self.size = (
+            fitting[0] if fitting else settings.batch_size * max(most // settings.batch_size, 1)
+        )
+        self.resident = (*self._chunks(data), list(self._chunks(validation))) if fitting else None
 
         self.stages = loop.Stages.bind(lambda stage: _in_turn(compiled(stage, settings, mesh=mesh)))
         self.run_epochs = compiled(loop.run_epochs, settings, MOST_EPOCHS, mesh=mesh)
@@ -55,13 +57,13 @@ class Feed:
 
     def advance(self, run: Run, epochs: int) -> tuple[Run, AnyArray]:
         """Run at least one epoch and at most `epochs`, and return their lines of the history."""
-        if self.whole is None:
+        if self.resident is None:
             chunks = self._chunks(self.data, self._order(run.state.epoch))
             run, record = loop.run_epoch(self.stages, run, chunks, self._chunks(self.validation))
             return run, np.asarray(record)[None]
         if is_traced():
-            return compiled(_all_epochs, self.settings, epochs)(run, *self.whole)
-        return self.run_epochs(run, *self.whole, np.int32(epochs))
+            return compiled(_all_epochs, self.settings, epochs)(run, *self.resident)
+        return self.run_epochs(run, *self.resident, np.int32(epochs))
 
     def _order(self, epoch: Array) -> np.ndarray | None:
         """Return the order of an array's rows. NumPy sorts far faster than XLA does on a CPU."""
@@ -86,7 +88,7 @@ class Feed:
 
     def _gather(self, data: Batch, chosen: np.ndarray) -> Chunk:
         def gather(array: np.ndarray) -> np.ndarray:
-            slots = self.size if self.pads else len(chosen)
+            slots = self.size if self.may_pad else len(chosen)
             array, room = np.asarray(array), aligned_zeros((slots, *array.shape[1:]), array.dtype)
             if array.flags.c_contiguous:  # Otherwise `take` would first copy all the rows.
                 array.take(chosen, 0, room[: len(chosen)], mode="clip")
@@ -94,7 +96,7 @@ class Feed:
                 room[: len(chosen)] = array[chosen]
             return room
 
-        rows = np.int32(len(chosen)) if self.pads else None
+        rows = np.int32(len(chosen)) if self.may_pad else None
         return place(Chunk(jax.tree.map(gather, data), rows), self.settings.mesh)
 
 

@@ -45,12 +45,18 @@ def identify(
         spread = streams.take_rows(arrays, np.linspace(0, rows - 1, settings.batch_size, dtype=int))
     probe, trial = compiled(_try_out, settings._replace(mesh=None), start, probed, spread)()
     step = Program.trace(_one_update, recipe, settings.key, start, streams.with_rows(spread, 2))
-    values = split_arrays((step.constants, recipe))[1]
+    programs = [step]
+    if validation is not None:  # Validation runs the mean net, which a function writes apart.
+        programs.append(Program.trace(_mean_net_loss, settings, start.params, probed))
+        alone = settings._replace(mesh=None)
+        trial = jnp.append(trial, compiled(_mean_net_loss, alone, start.params, spread)())
+    texts = [program.code.digest for program in programs]
+    values = split_arrays(([program.constants for program in programs], recipe))[1]
     return {
         "digest": _digest_inputs(settings, options, start, data, validation),
         "probe": np.asarray(probe),
         "trial": np.asarray(trial),
-        "code": step.code.digest and _digest([step.code.digest, *values]),
+        "code": _digest([*texts, *values]) if all(texts) else None,
         "versions": _versions(),
     }
 
@@ -115,6 +121,11 @@ def _digest(trees: Iterable[PyTree]) -> str:
 def _one_update(recipe: Recipe, key: PRNGKeyArray, state: TrainState, batch: Batch) -> PyTree:
     key = plain_key(key)
     return update(recipe, state, batch, lambda model: model.training_masks(key, 0, batch.x))
+
+
+def _mean_net_loss(settings: Settings, params: PyTree, batch: Batch) -> Array:
+    model = settings.model.with_params(params)
+    return mean_loss(model.head, settings.recipe.loss, model.outputs(batch.x), batch)
 
 
 def _try_out(

@@ -151,7 +151,7 @@ def finish_epoch(
 
 
 class Stages(NamedTuple):
-    """The three functions above, with their settings. On the host each is compiled by itself."""
+    """The stages of an epoch, with their settings bound. On the host each is compiled apart."""
 
     train_on: Callable[[TrainState, Tally, Chunk], tuple[TrainState, Tally]]
     score_on: Callable[[PyTree, Tally, Chunk], Tally]
@@ -177,15 +177,15 @@ def run_epoch(
 
 def run_epochs(
     settings: Settings,
-    room: int,
+    max_epochs: int,
     run: Run,
     data: Chunk,
     validation: list[Chunk],
     epochs: int | Array,
-) -> tuple[Run, Float[Array, "room 3"]]:
+) -> tuple[Run, Float[Array, "max_epochs 3"]]:
     """Run up to `epochs` epochs on data that is one chunk. The history is NaN after the last."""
     stages = Stages.bind(lambda stage: functools.partial(stage, settings))
-    slots, blank = count_rows(data.data), jnp.full((room, 3), jnp.nan, float)
+    slots, blank = count_rows(data.data), jnp.full((max_epochs, 3), jnp.nan, float)
     rows = slots if data.rows is None else data.rows
 
     def one_epoch(run: Run) -> tuple[Run, Array]:

@@ -145,10 +145,13 @@ def train(
     state = inputs.as_state(optimizer, model.params, params)
 
     checker = inputs.DataChecker(model, loss, key)
+    # A noise's penalty needs one more read, to count the rows. Early stopping scores the start too.
     has_penalty = isinstance(model, NetModel) and model.has_penalty
-    data = checker.as_data("data", data, epochs + has_penalty, where)
+    data = checker.as_data("data", data, reads=epochs + int(has_penalty), where=where)
     if validation is not None:
-        validation = checker.as_data("validation", validation, epochs + (patience is not None))
+        reads = epochs + int(patience is not None)
+        validation = checker.as_data("validation", validation, reads=reads)
+    counts_rows = has_penalty or not isinstance(data, Batches)
     batch_size = inputs.as_batch_size(batch_size, data)
 
     recipe = Recipe(
@@ -158,17 +161,9 @@ def train(
         l1=inputs.as_setting("l1", l1, or_zero=True),
         l2=inputs.as_setting("l2", l2, or_zero=True),
         max_norm=inputs.as_setting("max_norm", max_norm),
-        total_rows=np.float32(1)
-        if isinstance(data, Batches) and not has_penalty
-        else inputs.count_real_rows(data),
+        total_rows=inputs.count_real_rows(data) if counts_rows else np.float32(1),
     )
-    if not weight_matrices(state.params) and any(
-        s is not None for s in (recipe.l1, recipe.l2, recipe.max_norm)
-    ):
-        raise ValueError(
-            'l1, l2 and max_norm act on the entries "w" of params, and there are none; '
-            "use optax.adamw or optax.add_decayed_weights"
-        )
+    _check_penalties(recipe, state.params)
     width = checker.footprint(first_batch(data).x).width
     settings = loop.Settings(
         key=key,
@@ -196,8 +191,9 @@ def train(
         run, records = run_with_progress(feed, run, epochs, saver, progress)
 
     result = run.result._replace(params=restore(run.result.params))
-    scores = (None, None) if validation is None else records.T[1:]
-    history = History(records[:, 0], scores[0], scores[1], run.diverged)
+    history = History(records[:, 0], records[:, 1], records[:, 2], run.diverged)
+    if validation is None:
+        history = history._replace(validation_loss=None, validation_error=None)
     if not is_traced() and run.diverged:
         raise DivergenceError(
             f"training diverged in epoch {int(run.state.epoch) + 1}, with loss "
@@ -206,6 +202,15 @@ def train(
             history,
         )
     return result, history
+
+
+def _check_penalties(recipe: Recipe, params: PyTree) -> None:
+    is_asked = any(each is not None for each in (recipe.l1, recipe.l2, recipe.max_norm))
+    if is_asked and not weight_matrices(params):
+        raise ValueError(
+            'l1, l2 and max_norm act on the entries "w" of params, and there are none; '
+            "use optax.adamw or optax.add_decayed_weights"
+        )
 
 
 def _trainable_part(model: Model) -> tuple[Model, Callable[[PyTree], PyTree]]:

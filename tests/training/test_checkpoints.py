@@ -118,3 +118,16 @@ def test_a_rate_inside_a_block_or_a_function_belongs_to_the_run(tmp_path):
         train(tmp_path / model.__name__, *model(0.5))
         with pytest.raises(ValueError, match="not from this run"):
             train(tmp_path / model.__name__, *model(0.499))
+
+
+def test_a_function_with_another_mean_net_is_another_run(tmp_path):
+    def model(scale):
+        def fn(key, params, row):
+            mask = scale if key is None else jax.random.bernoulli(key, 0.5, (3,))
+            return (mask * row) @ params["w"][:, :3]
+
+        return fn
+
+    train(tmp_path / "run", model(1.0), PARAMS[0], validation=SORTED)
+    with pytest.raises(ValueError, match="not from this run"):
+        train(tmp_path / "run", model(0.5), PARAMS[0], validation=SORTED)
