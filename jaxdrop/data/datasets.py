@@ -49,6 +49,7 @@ class Rows(NamedTuple):
     y: np.ndarray
 
     def take(self, chosen: slice | np.ndarray) -> "Rows":
+        """Return these rows."""
         return Rows(self.x[chosen], self.y[chosen])
 
 
@@ -100,7 +101,7 @@ def split(seed: int, rows: Rows, held_out: int) -> tuple[Rows, Rows]:
 
 
 def center_and_scale(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation. A constant column gets infinity, and so 0."""
+    """Return each column's mean and standard deviation. A constant column gets infinity."""
     values = np.asarray(values, float)
     return values.mean(0), np.where(np.ptp(values, axis=0) > 0, values.std(0), np.inf)
 

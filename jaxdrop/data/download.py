@@ -9,12 +9,12 @@ from jaxdrop.files import temporary_folder
 
 
 def cache_folder() -> Path:
-    """The folder that `JAXDROP_DATA` names, or else the user's cache."""
+    """Return the folder that `JAXDROP_DATA` names, or else the user's cache."""
     return Path(os.environ.get("JAXDROP_DATA") or pooch.os_cache("jaxdrop")).expanduser()
 
 
 def fetch(name: str, url: str, checksum: str) -> Path:
-    """The path of the file `name` in the cache, downloaded from `url` if it is not there."""
+    """Return the path of the file `name` in the cache. If it is not there, download it."""
     path = cache_folder() / name
     if not path.exists():
         try:

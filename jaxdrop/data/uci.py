@@ -25,7 +25,7 @@ UCI_SETS = {
 
 
 def load_uci(name: str, splits: int = 20) -> list[tuple[Rows, Rows]]:
-    """The training and test rows of a set's standard 90/10 splits, unscaled and in float64."""
+    """Return the training and test rows of a set's standard 90/10 splits, unscaled, in float64."""
     if name not in UCI_SETS:
         raise ValueError(f"name must be one of {', '.join(UCI_SETS)}, got {name!r}")
     target, md5 = UCI_SETS[name]

@@ -3,18 +3,19 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxdrop.calibration import conformal_threshold
-from jaxdrop.checks import check_count, check_positive, check_rate
+from jaxdrop.checks import AnyArray, check_count, check_positive, check_rate
 from jaxdrop.data import Rows, center_and_scale, split
 from jaxdrop.ensemble.join import join
 from jaxdrop.ensemble.result import Ensemble
@@ -65,7 +66,7 @@ class DropoutEstimator(BaseEstimator, Storable):
         learning_rate: float = 5e-3,
         members: int = 64,
         conformal_fraction: float = 0.15,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.hidden = hidden
         self.rate = rate
@@ -76,18 +77,18 @@ class DropoutEstimator(BaseEstimator, Storable):
         self.conformal_fraction = conformal_fraction
         self.random_state = random_state
 
-    def _read(self, ensemble: Ensemble) -> Any:
-        """The arrays of an ensemble that `_calibrate` needs."""
+    def _read(self, ensemble: Ensemble) -> tuple[AnyArray, ...]:
+        """Return the arrays of an ensemble that `_calibrate` needs."""
         raise NotImplementedError
 
-    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
         """A score to minimise, and the calibration that these held-out predictions call for."""
         raise NotImplementedError
 
     def _allow_for_averaging(self, x: np.ndarray) -> None:
         """Adjust `calibration_`, which was fitted to single nets, to their average."""
 
-    def _conformal_scores(self, rows: Rows) -> Any:
+    def _conformal_scores(self, rows: Rows) -> AnyArray:
         raise NotImplementedError
 
     def _fit(self, x: np.ndarray, y: np.ndarray, outputs: int) -> None:
@@ -187,10 +188,10 @@ class DropoutEstimator(BaseEstimator, Storable):
         )
         return state.params
 
-    def _keys(self, fold: int) -> Any:
+    def _keys(self, fold: int) -> jax.Array:
         return jax.random.split(jax.random.key(self.seed_ + fold), 3)
 
-    def _sampled(self, net: Net, nets: list[Params], x: np.ndarray) -> Any:
+    def _sampled(self, net: Net, nets: list[Params], x: np.ndarray) -> tuple[AnyArray, ...]:
         """`_read` of the ensemble of all these nets' members, for scaled rows, in float64."""
         keys = [self._keys(fold)[2] for fold in range(len(nets))]
 
@@ -199,14 +200,14 @@ class DropoutEstimator(BaseEstimator, Storable):
             sample_ensemble, members=self.members, stratified="blocks", keep_blocks=False
         )
 
-        def read(rows: np.ndarray) -> Any:
+        def read(rows: np.ndarray) -> tuple[AnyArray, ...]:
             each = [sample(key, net, params, rows) for key, params in zip(keys, nets, strict=True)]
             return self._read(join(each))
 
         parts = [read(x[start : start + _PREDICTED]) for start in range(0, len(x), _PREDICTED)]
         return jax.tree.map(lambda *each: np.concatenate(each, dtype=float), *parts)
 
-    def _features(self, X: Any) -> np.ndarray:
+    def _features(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "conformal_scores_")
         return validate_data(self, X, reset=False)
 

@@ -1,15 +1,18 @@
 """The classifier."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from jaxdrop import calibration, metrics
+from jaxdrop.checks import AnyArray
 from jaxdrop.data import Rows
+from jaxdrop.ensemble.result import Ensemble
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.heads import Softmax
 
@@ -24,7 +27,8 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
     RATES = (0.05, 0.25, 0.5)
     _head = Softmax()
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train and calibrate on these rows, and return the estimator."""
         x, y = validate_data(self, X, y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -33,24 +37,25 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         self._fit(x, labels, len(self.classes_))
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's most probable class."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """The ensemble's probabilities after temperature scaling, in the order of `classes_`."""
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Return the calibrated probabilities, in the order of `classes_`."""
         return self._predict(self._features(X))[0]
 
-    def predict_set(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Booleans, rows by classes: sets that hold the label with at least this probability."""
+    def predict_set(self, X: ArrayLike, coverage: float = 0.9) -> np.ndarray:
+        """Return sets that hold the label with this probability, as booleans by row and class."""
         return self._sets(self.predict_proba(X), coverage)
 
-    def predict_uncertainty(self, X: Any) -> dict[str, np.ndarray]:
-        """The "entropy" and "margin" of `predict_proba`, and the members' "mutual_information"."""
+    def predict_uncertainty(self, X: ArrayLike) -> dict[str, np.ndarray]:
+        """Return the "entropy" and "margin" of `predict_proba`, and the "mutual_information"."""
         return _scores(*self._predict(self._features(X)))
 
-    def predict_all(self, X: Any, coverage: float = 0.9) -> dict[str, np.ndarray]:
-        """The "probabilities", the "sets" and all of `predict_uncertainty`, from one ensemble."""
+    def predict_all(self, X: ArrayLike, coverage: float = 0.9) -> dict[str, np.ndarray]:
+        """Return the "probabilities", the "sets" and all of `predict_uncertainty` at once."""
         probs, information = self._predict(self._features(X))
         sets = self._sets(probs, coverage)
         return {"probabilities": probs, "sets": sets, **_scores(probs, information)}
@@ -64,17 +69,17 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         # A model saved by version 0.1 holds the scores 1 - p, which `conformal_sets` reads too.
         return calibration.conformal_sets(probs, self._threshold(coverage))
 
-    def _read(self, ensemble: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, ensemble: Ensemble) -> tuple[AnyArray, ...]:
         logs = np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
         return logs, ensemble.mutual_information
 
-    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
         logs = predicted[0]
         # With no row wrong, the best temperature would be 0.
         temperature = max(float(calibration.fit_temperature(logs, y)), 0.5)
         return float(metrics.nll(calibration.apply_temperature(logs, temperature), y)), temperature
 
-    def _conformal_scores(self, rows: Rows) -> Any:
+    def _conformal_scores(self, rows: Rows) -> AnyArray:
         return calibration.class_scores(self._predict(rows.x)[0], rows.y)
 
 

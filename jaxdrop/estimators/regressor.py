@@ -1,17 +1,21 @@
 """The regressor."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from jaxdrop import calibration
+from jaxdrop.checks import AnyArray
 from jaxdrop.data import Rows
+from jaxdrop.ensemble.result import Ensemble
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.heads import Gaussian
+from jaxdrop.nets.nested import Params
 from jaxdrop.training.step import RowLoss
 
 
@@ -36,27 +40,30 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     _head = Gaussian()
     _loss = RowLoss(_loss)
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train and calibrate on these rows, and return the estimator."""
         x, y = validate_data(self, X, y, y_numeric=True)
-        self._fit(x, y.astype(float), 1)
+        self._fit(x, np.asarray(y, float), 1)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The ensemble's mean and, if asked, its calibrated standard deviation."""
+    def predict(
+        self, X: ArrayLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Return the ensemble's mean and, if asked, its calibrated standard deviation."""
         found = self.predict_all(X)
         return (found["mean"], np.sqrt(found["variance"])) if return_std else found["mean"]
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Rows by 2: intervals that hold the target with at least this probability."""
+    def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> np.ndarray:
+        """Return the two ends of intervals that hold the target with at least this probability."""
         return self.predict_all(X, coverage)["intervals"]
 
-    def predict_uncertainty(self, X: Any) -> dict[str, np.ndarray]:
-        """The calibrated "variance", and its parts "noise" and "disagreement"."""
+    def predict_uncertainty(self, X: ArrayLike) -> dict[str, np.ndarray]:
+        """Return the calibrated "variance", and its parts "noise" and "disagreement"."""
         found = self.predict_all(X)
         return {name: found[name] for name in ("variance", "noise", "disagreement")}
 
-    def predict_all(self, X: Any, coverage: float = 0.9) -> dict[str, np.ndarray]:
-        """The "mean", the "intervals" and all of `predict_uncertainty`, from one ensemble."""
+    def predict_all(self, X: ArrayLike, coverage: float = 0.9) -> dict[str, np.ndarray]:
+        """Return the "mean", the "intervals" and all of `predict_uncertainty` at once."""
         mean, *parts = self._predict(self._features(X))
         # In float64: a target such as a timestamp has more digits than JAX would keep.
         mean = self.target_center_ + self.target_scale_ * mean
@@ -82,17 +89,17 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     def _scaled_rows(self, rows: Rows) -> Rows:
         return Rows(self._scaled(rows.x), (rows.y - self.target_center_) / self.target_scale_)
 
-    def _read(self, ensemble: Any) -> tuple[np.ndarray, ...]:
+    def _read(self, ensemble: Ensemble) -> tuple[np.ndarray, ...]:
         parts = ensemble.mean, ensemble.noise, ensemble.disagreement
         return tuple(np.asarray(part)[:, 0] for part in parts)
 
-    def _calibrate(self, predicted: Any, y: np.ndarray) -> tuple[float, float]:
+    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
         mean, noise, disagreement = predicted
         scale = calibration.fit_variance_scale(mean, noise + disagreement, y)
         return float(np.mean((mean - y) ** 2)), max(float(scale), 1e-6)
 
     def _allow_for_averaging(self, x: np.ndarray) -> None:
-        def variance(nets: list[Any]) -> float:
+        def variance(nets: list[Params]) -> float:
             _, noise, disagreement = self._sampled(self.net_, nets, x)
             return float(np.mean(noise + disagreement))
 
@@ -101,6 +108,6 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         error = self.calibration_ * single
         self.calibration_ = float(max(error - (joint - single), error / 2) / joint)
 
-    def _conformal_scores(self, rows: Rows) -> Any:
+    def _conformal_scores(self, rows: Rows) -> AnyArray:
         mean, noise, disagreement = self._predict(rows.x)
         return calibration.residual_scores(mean, noise + disagreement, self._scaled_rows(rows).y)

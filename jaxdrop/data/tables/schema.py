@@ -99,7 +99,7 @@ def read_table(
 def read_features(
     path: str | os.PathLike, schema: Schema, form: Format | None = None
 ) -> np.ndarray:
-    """The features of every row of another file. Columns are matched by name, if they had names."""
+    """Return the features of another file's rows. Columns that had names are matched by name."""
     path, form = Path(path), checked(form)
     form = form._replace(missing=(*form.missing, *schema.missing))
     needed = [column.name for column in schema.features]
