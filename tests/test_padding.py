@@ -124,7 +124,6 @@ def test_a_tokenizers_batches_may_differ_in_length():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"where": REAL}, "needs y"),
         ({"y": Y, "where": REAL[:, :3]}, "where must have one entry"),
         ({"y": Y, "where": REAL * 0.5}, r"where\[0, 0\] is 0.5"),
         ({"y": Y, "where": ~REAL}, r"y\[1, 1\] is -100"),
@@ -143,3 +142,21 @@ def test_nothing_but_padding_is_refused():
     ):
         with pytest.raises(ValueError, match="where must be True somewhere"):
             call()
+
+
+@pytest.mark.slow
+def test_padding_keeps_no_row_from_stopping():
+    wild = np.where(REAL[..., None], TOKENS / 20, 5)
+    masked, whole = (
+        jd.sample_ensemble(KEY, tagger, PARAMS, wild, where=where, tolerance=0.03).members
+        for where in (REAL, None)
+    )
+    assert masked.max() < whole[1]
+
+
+@pytest.mark.slow
+def test_the_zeros_after_a_short_batch_stay_zeros():
+    batches, options = iter([TOKENS[:2, :3], TOKENS[2:]]), {"members": 8, "keep_blocks": True}
+    e = jd.sample_ensemble(KEY, tagger, PARAMS, batches, head=jd.Gaussian(1.0), **options)
+    np.testing.assert_allclose(jd.join([e, e]).entropy, e.entropy, atol=1e-5)
+    assert np.isfinite(e.jackknife(lambda e: e.entropy.mean()).stderr)

@@ -27,7 +27,7 @@ class Sampling(NamedTuple):
     """Which members to draw, and how.
 
     Attributes:
-        sizes: How many members each block has. With a tolerance, it has a row for each stage.
+        sizes: How many members each block has.
         largest: The largest size. If it is an array, one compile serves any sizes.
         capacity: No block has more members than this. With None they are taken one at a time.
         stratified: As in `sample_ensemble`.
@@ -36,7 +36,7 @@ class Sampling(NamedTuple):
         devices: How many devices divide the blocks among them.
     """
 
-    sizes: Int[AnyArray, "*stages blocks"]
+    sizes: Int[AnyArray, " blocks"]
     largest: int | AnyArray
     capacity: int | None
     stratified: Stratified
@@ -44,13 +44,15 @@ class Sampling(NamedTuple):
     block_by_block: bool = False
     devices: int = 1
 
-    def find_unseen(self, model: Model, x: PyTree, probe: Callable[[], Array]) -> errors.Unseen:
+    def find_unseen(
+        self, key: PRNGKeyArray, model: Model, x: PyTree, probe: Callable[[], Array]
+    ) -> errors.Unseen:
         """Return what the errors must allow for. Probes take the keys of a sliced hypercube."""
         if self.stratified is not True:
-            return errors.Unseen(errors.least_reach(model, x, hypercube=None))
-        first_stage = self.sizes.reshape(-1, self.sizes.shape[-1])[0]
-        least = errors.least_reach(model, x, hypercube=first_stage.sum())
-        return errors.Unseen(least, None if model.head.has_labels else probe())
+            return errors.Unseen(errors.least_reach(model, x, None))
+        probes = not model.head.has_labels and errors.can_be_probed(key, model, x)
+        least_reach = errors.least_reach(model, x, self.sizes.sum())
+        return errors.Unseen(least_reach, probe() if probes else None)
 
 
 def sample(
@@ -70,7 +72,7 @@ def sample(
         block = summarize_blocks(number[None], sizes[number][None])
         return jax.tree.map(lambda part: part[..., 0, :], block).as_groups(), sizes[number]
 
-    unseen = sampling.find_unseen(model, x, lambda: errors.probe(key, model, x))
+    unseen = sampling.find_unseen(key, model, x, lambda: errors.probe(key, model, x))
     if sampling.block_by_block:
         blocks, total = None, summaries.accumulate(one_block, len(sizes))
     else:
@@ -78,7 +80,7 @@ def sample(
         total = summaries.pool(blocks.as_groups(), sizes, axis=-2)
     kept = summaries.rows_first(blocks, places) if sampling.keep_blocks else None
     ensemble = with_errors(model.head, total, blocks, sizes, places, unseen)
-    return ensemble.replace(blocks=Blocks(kept, ()))
+    return ensemble.replace(blocks=Blocks(kept))
 
 
 def with_errors(

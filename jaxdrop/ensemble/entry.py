@@ -51,8 +51,6 @@ def run_with_targets(
     `key` is one of the kind that the model will get, or None for the mean net.
     """
     check_distribution(model.head)
-    if y is None and where is not None:
-        raise ValueError("where marks the padding in y, so it needs y")
     y = None if y is None else as_array("y", y)
     where = None if where is None else as_where("where", where)
     is_stream = isinstance(x, Batches)
@@ -83,14 +81,14 @@ def _with_targets(
     head: Head, shape: Shape, is_stream: bool, x: PyTree, y: AnyArray | None, where: AnyArray | None
 ) -> tuple[PyTree, Targets | None]:
     shape = (count_rows(x), *shape)
-    if y is not None and where is not None and is_stream and head.axis == -1:
+    if where is not None and is_stream and head.axis == -1:
         y, where = _cropped(y, where, head.places(shape))
-    return x, None if y is None else as_targets(head, y, where, shape)
+    return x, None if y is None and where is None else as_targets(head, y, where, shape)
 
 
-def _cropped(y: AnyArray, where: AnyArray, places: Shape) -> tuple[AnyArray, AnyArray]:
+def _cropped(y: AnyArray | None, where: AnyArray, places: Shape) -> tuple[AnyArray, AnyArray]:
     """The targets of a stream are padded to its longest batch, and this one may be shorter."""
     window = tuple(map(slice, places[: where.ndim]))
     if np.sum(np.asarray(where)[window]) != np.sum(np.asarray(where)):
         raise ValueError(f"where marks places beyond a batch's {places[1:]}; pad y at its end")
-    return np.asarray(y)[window], np.asarray(where)[window]
+    return None if y is None else np.asarray(y)[window], np.asarray(where)[window]

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxdrop.ensemble.errors import Errors, sampling_errors
 from jaxdrop.ensemble.jackknife import standard_error
-from jaxdrop.ensemble.result import Blocks, Ensemble, Share, from_summary, to_summary
+from jaxdrop.ensemble.result import Blocks, Ensemble, Share, from_summary, keep_padding, to_summary
 from jaxdrop.ensemble.summary import Summary, places_last, pool, rows_first
 from jaxdrop.heads import Head
 from jaxdrop.runner import rows as runner
@@ -46,7 +46,7 @@ def join(ensembles: Sequence[Ensemble]) -> Ensemble:
 def _check_alike(ensembles: Sequence[Ensemble]) -> None:
     if not isinstance(ensembles, Sequence) or not all(isinstance(e, Ensemble) for e in ensembles):
         raise ValueError(f"ensembles must be a list of Ensemble objects, got {ensembles!r}")
-    if not ensembles or any(e.arithmetic is None or e.stderr is None for e in ensembles):
+    if not ensembles or not all(map(_is_whole, ensembles)):
         raise ValueError("join needs one or more whole ensembles, made without keep=")
     kinds = {getattr(type(e.head), "mean", None) for e in ensembles}
     shapes = {str(jax.tree.map(jnp.shape, to_summary(e))) for e in ensembles}
@@ -57,6 +57,13 @@ def _check_alike(ensembles: Sequence[Ensemble]) -> None:
         )
 
 
+def _is_whole(e: Ensemble) -> bool:
+    """`keep=` has left nothing out, so the fields that come together are all there or all None."""
+    information = e.entropy, e.mutual_information, e.mutual_information_stderr
+    groups = [(e.members, e.arithmetic, e.stderr), information, (e.noise, e.disagreement)]
+    return all(len({field is None for field in group}) == 1 for group in groups)
+
+
 def _join(
     head: Head, sizes: Array | None, parts: list[Ensemble]
 ) -> tuple[Ensemble, Summary | None]:
@@ -65,15 +72,10 @@ def _join(
     total = pool(_stack(nets, -2).as_groups(), alike, axis=-2)
     joined = from_summary(head, total, places, sum(part.members for part in parts))
 
-    # The nets' own errors allow for unseen masks, and the blocks' for a key that they share.
-    blocks, errors = (
-        None,
-        jax.tree.map(
-            lambda *each: jnp.sqrt(sum(error**2 for error in each)) / len(parts),
-            *(Errors(part.stderr, _error_of_information(part)) for part in parts),
-        ),
-    )
-    if sizes is not None:
+    own = [Errors(part.stderr, part.mutual_information_stderr) for part in parts]
+    if sizes is None:  # The nets may share a key, and then their errors add up.
+        blocks, errors = None, jax.tree.map(lambda *each: sum(each) / len(parts), *own)
+    else:
         each = [
             _stack([net] * len(sizes), -2)
             if part.blocks is None
@@ -84,7 +86,9 @@ def _join(
         pooled = pool(blocks.as_groups(), sizes, axis=-2)
         of_blocks = sampling_errors(head, pooled, blocks, sizes, reach=0.0)
         of_blocks, blocks = rows_first((of_blocks, blocks), places)
-        errors = jax.tree.map(jnp.maximum, errors, of_blocks)
+        # The blocks allow for a shared key, and the nets' own errors for unseen masks.
+        squares = jax.tree.map(lambda *each: sum(error**2 for error in each), *own)
+        errors = jax.tree.map(lambda a, b: jnp.maximum(a, b**0.5 / len(parts)), of_blocks, squares)
 
     whole = Share(joined.mutual_information, joined.disagreement)
     among_masks = jax.tree.map(
@@ -92,19 +96,13 @@ def _join(
         *(Share(part.mutual_information, part.disagreement) for part in parts),
     )
     between_nets = jax.tree.map(lambda a, b: jnp.maximum(a - b, 0), whole, among_masks)
-    return joined.replace(
+    joined = joined.replace(
         **errors._asdict(),
         between_nets=between_nets,
         among_masks=among_masks,
         stderr_of_nets=rows_first(standard_error(total.between_groups, alike), places),
-    ), blocks
-
-
-def _error_of_information(ensemble: Ensemble) -> Array | None:
-    """An ensemble that was saved without this error gets NaN for it."""
-    if ensemble.mutual_information_stderr is None and ensemble.mutual_information is not None:
-        return jnp.full_like(ensemble.mutual_information, jnp.nan)
-    return ensemble.mutual_information_stderr
+    )
+    return keep_padding(joined, to_summary(parts[0])), blocks
 
 
 def _stack(summaries: Sequence[Summary], axis: int) -> Summary:

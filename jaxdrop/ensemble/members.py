@@ -41,6 +41,7 @@ def block_sizes(members: int, stratified: Stratified) -> tuple[int, ...]:
     if members in range(40, 161, 10):  # Slices of ten are exact at rates that are multiples of 0.1.
         return split_evenly(members, members // 10)
     # A slice of two members mirrors its masks at rate 0.5, which wastes a third of the gain.
+    # From there on, the number of slices is the one that leaves the least padding.
     slices = members if members < 24 else min((8, 10, 12), key=lambda count: -members % count)
     return split_evenly(members, slices)
 

@@ -58,7 +58,9 @@ class Request(NamedTuple):
             task = sampling_task(self.key, model, footprint, sampling, self.members)
         else:
             task = self._task_in_stages(model, footprint, sampling)
-        return task._replace(function=_keep, settings=(self.keep, task.function, *task.settings))
+        return task._replace(
+            function=_only_fields, settings=(self.keep, task.function, *task.settings)
+        )
 
     def _keeps_blocks(self, footprint: Footprint) -> bool:
         if self.keep_blocks is not None:
@@ -67,10 +69,17 @@ class Request(NamedTuple):
         return cells <= _KEPT_CELLS and not _is_large(footprint) and self.keep is None
 
     def _task_in_stages(self, model: Model, footprint: Footprint, sampling: Sampling) -> Task:
-        staged = sampling._replace(sizes=plan_stages(self.members).astype(np.int32), capacity=None)
+        stages = plan_stages(self.members).astype(np.int32)
         # Members run on a few rows at a time. Only a net's shared layers see the whole chunk.
         shared = footprint.width if isinstance(model, NetModel) else footprint.inputs
-        settings = self.key, model, footprint, staged, self.tolerance
+        settings = (
+            self.key,
+            model,
+            footprint,
+            sampling._replace(capacity=None),
+            stages,
+            self.tolerance,
+        )
         width = max(shared, BLOCKS * footprint.outputs)
         return Task(sample_until, settings, width, skips_padding=True)
 
@@ -87,7 +96,7 @@ def _is_large(footprint: Footprint) -> bool:
     return footprint.outputs > _LARGE_OUTPUTS
 
 
-def _keep(
+def _only_fields(
     fields: tuple[str, ...] | None, function: Callable[..., Ensemble], *arguments: PyTree
 ) -> Ensemble:
     """Return only these fields of the ensemble. XLA then skips the work for the others."""

@@ -14,6 +14,7 @@ from jaxdrop.ensemble.combine import geometric_mean
 from jaxdrop.ensemble.jackknife import Estimate, jackknife, leave_out
 from jaxdrop.ensemble.summary import Summary, entropy_of, information_of, places_last, rows_first
 from jaxdrop.heads import Head
+from jaxdrop.heads.targets import with_ndim
 from jaxdrop.runner import rows as runner
 from jaxdrop.runner.streams import count_rows
 
@@ -25,12 +26,12 @@ class Blocks:
 
     Attributes:
         summary: A summary of each block, rows first, or None if that was not kept.
-        sizes: How many members each block has.
+        sizes: How many members each block has. `with_block_sizes` adds them after compiled code.
         are_slices: Whether they are slices of one hypercube, and so are not independent.
     """
 
     summary: Summary | None
-    sizes: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    sizes: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
     are_slices: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
@@ -181,6 +182,15 @@ def to_summary(ensemble: Ensemble) -> Summary:
     )
 
 
+def keep_padding(ensemble: Ensemble, source: Summary) -> Ensemble:
+    """Give zeros where the rows-first `source` has nothing but zeros, as after a short batch."""
+    places = source.mean.shape[:-1]
+    is_real = sum(part.reshape(*places, -1).any(-1) for part in jax.tree.leaves(source)) > 0
+    fields = ensemble.replace(members=None)
+    zeroed = jax.tree.map(lambda a: jnp.where(with_ndim(is_real, a.ndim), a, 0), fields)
+    return zeroed.replace(members=ensemble.members)
+
+
 def with_block_sizes(ensemble: Ensemble, sizes: tuple[int, ...], are_slices: bool) -> Ensemble:
     """Add what compiled code leaves out of the blocks, so that it can serve other sizes too."""
     summary = None if ensemble.blocks is None else ensemble.blocks.summary
@@ -207,4 +217,5 @@ def _without_blocks(
 ) -> Ensemble:
     places = blocks.mean.shape[:-2]
     summary, left = leave_out(places_last(blocks, places), sizes, gone)
-    return from_summary(head, summary, places, jnp.round(members * left.sum() / sizes.sum()))
+    others = from_summary(head, summary, places, jnp.round(members * left.sum() / sizes.sum()))
+    return keep_padding(others, rows_first(summary, places))

@@ -1,4 +1,8 @@
-"""The ensemble over sampled masks."""
+"""The ensemble over sampled masks.
+
+`sample_ensemble` checks its arguments, `plans` makes a task of them, and `entry` gives that to the
+runner. The task is `blocks.sample` or `tolerance.sample_until`, for one chunk of rows.
+"""
 
 import dataclasses
 import math
@@ -73,7 +77,7 @@ def sample_ensemble(
             about 16 independent blocks, and with False they are independent.
         tolerance: Start each row with 10 members, and stop it once its `stderr` is below this.
         y: Labels or targets, to get `log_likelihood`.
-        where: False where `y` is padding, whatever it holds there.
+        where: False at padding, which adds nothing to `log_likelihood` or to the members used.
         head: What the outputs of `fn` mean, which is `Softmax()` by default.
         keep: The only fields to compute, such as ("entropy", "mutual_information"), for outputs
             that are too large to keep.
@@ -102,7 +106,7 @@ def sample_ensemble(
         members=check_count("members", members, maximum=MAX_MEMBERS),
         stratified=stratified,
         tolerance=limit,
-        keep=_as_fields(keep),
+        keep=_as_fields(keep, y),
         keep_blocks=keep_blocks,
         rows=known_rows(x),
         devices=devices.count_devices(mesh, devices.MEMBERS),
@@ -143,11 +147,13 @@ def sample_members(
         return runner.run(plan, as_inputs(wrapped, x), mesh=devices.as_mesh(mesh), axis=1)
 
 
-def _as_fields(keep: Collection[str] | None) -> tuple[str, ...] | None:
+def _as_fields(keep: Collection[str] | None, y: ArrayLike | None) -> tuple[str, ...] | None:
     known = [field.name for field in dataclasses.fields(Ensemble)]
     fields = None if keep is None else (keep,) if isinstance(keep, str) else tuple(keep)
     if fields is not None and not (fields and set(fields) <= set(known)):
         raise ValueError(f"keep must name one or more of {known}, got {keep!r}")
+    if y is None and "log_likelihood" in (fields or ()):
+        raise ValueError("keep names log_likelihood, which needs y")
     return fields
 
 

@@ -63,7 +63,7 @@ def arrange_outputs(head: Head, outputs: Float[Array, "rows ..."]) -> Float[Arra
 
 def arrange_targets(head: Head, targets: Targets | None, shape: Shape) -> Observed | None:
     """Return the targets for outputs of this shape in a summary's layout."""
-    if targets is None:
+    if targets is None or targets.y is None:
         return None
     where = True if targets.where is None else targets.where
     return Observed(*(jax.lax.collapse(head.arrange(a, shape), 1) for a in (targets.y, where)))

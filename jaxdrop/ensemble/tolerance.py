@@ -40,19 +40,23 @@ def sample_until(
     model: Model,
     footprint: Footprint,
     sampling: Sampling,
+    stages: Int[Array, "stages blocks"],
     tolerance: Array,
     x: PyTree,
     targets: Targets | None,
     real: Bool[Array, " rows"],
 ) -> Ensemble:
-    """Go through the stages in `sampling.sizes`, each for the rows that are still too unsure."""
+    """Go through the stages, each for the rows that are still too unsure."""
     model, x = run_shared_layers(model, x)
     rows, head = count_rows(x), model.head
-    places = head.places((rows, *footprint.shape))
+    shape = (rows, *footprint.shape)
+    places, counts = head.places(shape), jnp.bool(True)
+    if targets is not None and targets.where is not None:  # Padding keeps no row going.
+        counts = jnp.moveaxis(head.arrange(targets.where, shape), 0, -1)
 
     @jax.jit  # Finding its shapes then costs no second trace.
     def sample_rows(stage: Array, chosen: Array) -> Summary:
-        sizes = sampling.sizes[stage]
+        sizes = stages[stage]
         own = sampling._replace(sizes=sizes, largest=sizes.max())
         data = take_rows((x, targets), jnp.minimum(chosen, rows - 1))
         summarize = block_summarizer(jax.random.fold_in(key, stage), model, footprint, own, *data)
@@ -60,7 +64,9 @@ def sample_until(
         return rows_first(blocks, (len(chosen), *places[1:]))
 
     pieces = piece_sizes(model, rows, footprint.width)
-    unseen = sampling.find_unseen(model, x, lambda: _probe(key, model, x, real, pieces[-1], places))
+    unseen = sampling.find_unseen(
+        key, model, x, lambda: _probe(key, model, x, real, pieces[-1], places)
+    )
 
     @jax.jit
     def conclude(blocks: Summary, sizes: Array) -> Ensemble:
@@ -70,7 +76,7 @@ def sample_until(
 
     def run_stage(state: tuple[Array, Array, Summary, Ensemble]) -> tuple:
         stage, active, blocks, ensemble = state
-        added, used = sampling.sizes[stage], sampling.sizes.cumsum(0)[stage]
+        added, used = stages[stage], stages.cumsum(0)[stage]
         new = _fill_rows(lambda chosen: sample_rows(stage, chosen), blocks, active, pieces)
         old, new = places_last((blocks, new), places)
         merged = rows_first(merge(old, used - added, new, added), places)
@@ -79,23 +85,23 @@ def sample_until(
             (merged, conclude(merged, used)),
             (blocks, ensemble),
         )
-        # A row that stops before it meets a rare flip is biased, by up to 0.37 / members. This
-        # keeps that below a small tolerance too, where the first stage is far from enough.
-        too_few = head.has_labels & ((used.sum() + FIRST_STAGE) * tolerance < 0.5)
-        unsure = ensemble.stderr.reshape(rows, -1).max(1) > tolerance
+        # A row that stops before it meets a rare flip is biased, by up to 0.37 / members. So
+        # members must reach 0.5 / tolerance, less one stage, which spares a loose tolerance.
+        too_few = head.has_labels & (used.sum() < 0.5 / tolerance - FIRST_STAGE)
+        unsure = (counts & (ensemble.stderr > tolerance)).reshape(rows, -1).any(1)
         return stage + 1, active & (unsure | too_few), blocks, ensemble
 
     like = jax.eval_shape(sample_rows, jnp.int32(0), jnp.arange(pieces[-1]))
     blocks = jax.tree.map(lambda part: jnp.zeros((rows, *part.shape[1:]), part.dtype), like)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(conclude, blocks, sampling.sizes[0]))
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(conclude, blocks, stages[0]))
     _, _, blocks, ensemble = jax.lax.while_loop(
-        lambda state: (state[0] < len(sampling.sizes)) & state[1].any(),
+        lambda state: (state[0] < len(stages)) & state[1].any(),
         run_stage,
         (jnp.int32(0), real, blocks, nothing),
     )
     # A bad tolerance is NaN, and so must the results be.
     ensemble = jax.tree.map(lambda a: a if a.dtype.kind == "i" else a + 0 * tolerance, ensemble)
-    return ensemble.replace(blocks=Blocks(blocks if sampling.keep_blocks else None, ()))
+    return ensemble.replace(blocks=Blocks(blocks if sampling.keep_blocks else None))
 
 
 def _fill_rows(

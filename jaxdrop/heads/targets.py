@@ -18,29 +18,32 @@ class Targets(NamedTuple):
     """What a model should predict.
 
     Attributes:
-        y: The labels or targets.
+        y: The labels or targets, or None if only the padding is known.
         where: False at padding, or None. It has one entry for each place, or for each target.
     """
 
-    y: AnyArray
+    y: AnyArray | None
     where: AnyArray | None = None
 
 
 def as_targets(
-    head: Head, y: ArrayLike, where: ArrayLike | None, shape: Shape, prefix: str = ""
+    head: Head, y: ArrayLike | None, where: ArrayLike | None, shape: Shape, prefix: str = ""
 ) -> Targets:
     """Return `y` and `where`, checked for outputs of this shape. Padding may hold anything."""
+    y = None if y is None else as_array(f"{prefix}y", y)
     if where is None:
-        return Targets(head.targets(f"{prefix}y", y, shape))
-    y, real = as_array(f"{prefix}y", y), as_where(f"{prefix}where", where)
-    places = head.places(shape)
+        return Targets(None if y is None else head.targets(f"{prefix}y", y, shape))
+    real, places = as_where(f"{prefix}where", where), head.places(shape)
+    entries = head.targets_shape(shape) if y is None else y.shape
     if real.shape == places[:1]:
         real = _namespace(real).broadcast_to(with_ndim(real, len(places)), places)
-    if real.shape not in (places, y.shape):
+    if real.shape not in (places, entries):
         raise ValueError(
             f"{prefix}where must have one entry for each row, each place {places} or each entry "
-            f"of y {y.shape}, got shape {real.shape}"
+            f"of y {entries}, got shape {real.shape}"
         )
+    if y is None:
+        return Targets(None, real)
     aligned = real if real.ndim >= y.ndim else _namespace(real).expand_dims(real, head.axis)
     if all(size in (1, full) for size, full in zip(aligned.shape, y.shape, strict=False)):
         y = fill(y, aligned)

@@ -144,3 +144,19 @@ def test_outputs_taken_one_block_at_a_time_give_the_same_ensemble():
     np.testing.assert_allclose(e.entropy, entropy, rtol=2e-5)
     np.testing.assert_allclose(e.mutual_information, information, atol=2e-4)
     assert (e.mutual_information_stderr > 0.1 * information).all()
+
+
+@pytest.mark.slow
+def test_gaussian_noise_gets_a_close_error():
+    net = jd.Net([jd.Dense(16), jd.GaussianDropout(0.3), jd.Dense(1)], jd.Poisson())
+    params, x = problem(net, (20, 4), gain=0.7)
+    e = jax.lax.map(lambda key: jd.sample_ensemble(key, net, params, x, members=32), KEYS)
+    assert 1 < np.median(np.median(e.stderr, 0) / e.mean.std(0)) < 3.5
+
+
+@pytest.mark.slow
+def test_the_errors_of_confident_rows_have_finite_gradients():
+    net = jd.mlp((8, 8), 3)
+    params, x = problem(net, (5, 4), gain=8)
+    slope = jax.grad(lambda x: jd.sample_ensemble(KEY, net, params, x, members=8).stderr.sum())(x)
+    assert np.isfinite(slope).all()

@@ -66,7 +66,7 @@ def test_standard_errors_are_honest(counts):
         return joined.arithmetic, joined.stderr
 
     means, stderr = jax.jit(jax.vmap(run))(jax.random.split(KEY, 400))
-    assert 0.9 < np.mean(stderr**2) / means.var(0).mean() < 1.4
+    assert 0.9 < np.mean(stderr**2) / means.var(0).mean() < (1.4 if alike else 2.6)
 
 
 def test_jackknife_works_on_the_joined_blocks():

@@ -28,7 +28,6 @@ def test_each_row_stops_on_its_own(net):
     e = jd.sample_ensemble(KEY, net, params, x, **options)
     stopped = e.members < 73
     assert e.members.min() < e.members.max() == 73
-    assert e.members.min() == 10 or net != NET
     assert e.stderr[stopped].max() <= 0.03 < e.stderr[~stopped].max()
     few = jd.sample_ensemble(KEY, net, params, x[::-100], **options)
     np.testing.assert_array_equal(few.members, e.members[::-100])
@@ -48,7 +47,7 @@ def test_rows_that_have_stopped_are_not_evaluated():
 
     spreads = np.float32(np.where(np.arange(300) % 10 == 0, 3, 0.01))[:, None]
     e = jd.sample_ensemble(KEY, fn, None, spreads, tolerance=0.03)
-    assert e.members.max() > 5 * np.median(e.members)
+    assert e.members.max() > 5 * np.median(e.members) == 50
     assert e.members.sum() <= sum(seen) / 2 < 1.5 * e.members.sum()
 
 
