@@ -1,16 +1,17 @@
 """Facts about a function that are proved from its jaxpr, the list of operations that JAX traces."""
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from jaxdrop.checks import Shape
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_WITH_GRADIENT_RULES = {"custom_jvp_call", "custom_vjp_call"}
+_CALLS = {"jit", "closed_call", "checkpoint", "remat2", *_WITH_GRADIENT_RULES}
 _ELEMENTWISE_NAMES = """
     abs add and atan ceil clamp convert_element_type copy cos cosh div eq erf erfc exp exp2 expm1
     floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem
@@ -36,6 +37,32 @@ def equations(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
 def input_shape(equation: JaxprEqn) -> Shape:
     """Return the shape of an operation's first input."""
     return getattr(equation.invars[0].aval, "shape", ())
+
+
+def structure(value: object) -> Hashable:
+    """Return a jaxpr as nested tuples, which are equal only if the operations are the same."""
+    if isinstance(value, ClosedJaxpr) and not value.consts:
+        value = value.jaxpr
+    if type(value) is tuple:
+        return tuple(map(structure, value))
+    if not isinstance(value, Jaxpr):  # A jaxpr that holds arrays equals only itself.
+        return value
+    numbers: dict[object, int] = {}
+
+    def name(atom: Literal | Var) -> Hashable:
+        if isinstance(atom, Literal):
+            return atom.aval, np.asarray(atom.val).tobytes()
+        return atom.aval, numbers.setdefault(atom, len(numbers))
+
+    def operation(equation: JaxprEqn) -> Hashable:
+        options = equation.params
+        if equation.primitive.name in _WITH_GRADIENT_RULES:  # Those rules are new on each trace.
+            options = {"call_jaxpr": options["call_jaxpr"]}
+        atoms = tuple(map(name, (*equation.invars, *equation.outvars)))
+        return equation.primitive, structure(tuple(options.items())), repr(equation.ctx), atoms
+
+    inputs = tuple(map(name, (*value.constvars, *value.invars)))
+    return inputs, tuple(map(operation, value.eqns)), tuple(map(name, value.outvars))
 
 
 def largest_array(jaxpr: ClosedJaxpr) -> int:

@@ -79,6 +79,8 @@ def exact_ensemble(
                 f"2^{MAX_UNITS}; use sample_ensemble"
             )
         width = max(footprint.width, footprint.outputs * 2 ** min(units, _TOGETHER_BITS))
+        if units >= 2 * _TOGETHER_BITS:  # Masks alone fill the cache, so a few rows are enough.
+            width = max(width, CELLS // 8)
         return Task(_exact, (model, footprint), width, 2 ** max(units - _TOGETHER_BITS, 0))
 
     return run_ensemble(plan, model, x, y, where, as_mesh(mesh))  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ from jaxdrop.cpu import materialize
 from jaxdrop.ensemble.entry import run_ensemble
 from jaxdrop.ensemble.propagate import Stage, covariance, propagate, third_cumulant
 from jaxdrop.ensemble.result import Ensemble, from_summary
-from jaxdrop.ensemble.summary import arrange_targets, pool, summarize
+from jaxdrop.ensemble.summary import arrange_outputs, arrange_targets, pool, summarize
 from jaxdrop.heads.targets import Targets
 from jaxdrop.models.footprint import Footprint, find_footprint
 from jaxdrop.models.inputs import as_inputs, as_model
@@ -99,7 +99,8 @@ def _moment_ensemble(model: NetModel, x: Array, targets: Targets | None) -> Ense
 
     observed = arrange_targets(head, targets, mean.shape)
     at_points = jax.tree.map(lambda part: part[..., None], observed)
-    summary = pool(summarize(head, mean.T[..., None] + spread, at_points), jnp.ones(_POINTS), -1)
+    centers = arrange_outputs(head, mean)[..., None]
+    summary = pool(summarize(head, centers + spread, at_points), jnp.ones(_POINTS), -1)
     if observed is not None:
         # With little noise there are gaps between the points, so a closed form is better.
         closed = head.mixture_log_likelihood(summary.mean, summary.noise, spread_matrix, *observed)

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxdrop import information
 from jaxdrop.checks import AnyArray, Shape
 from jaxdrop.heads import Head
+from jaxdrop.heads.head import VETO
 from jaxdrop.heads.targets import Targets
 
 _SHORT_SUM, _LANES = 16, 8
@@ -58,6 +59,7 @@ class Observed(NamedTuple):
 def arrange_outputs(head: Head, outputs: Float[Array, "rows ..."]) -> Float[Array, "width places"]:
     """Return a batch of outputs in a summary's layout, and in at least float32."""
     wide = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+    wide = jnp.maximum(wide, VETO) if head.shift_invariant else wide
     return jax.lax.collapse(jnp.moveaxis(wide, head.axis, 0), 1)
 
 

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 
 from jaxdrop import information
 from jaxdrop.checks import AnyArray, Shape, as_rows, check_labels, is_concrete, require
-from jaxdrop.heads.head import Head
+from jaxdrop.heads.head import VETO, Head
 
-_VETO = -1e30  # This stands for a logit of -inf, which would make 0 * logit NaN.
 _TINY = 1e-38  # Probabilities underflow here.
 
 
@@ -31,16 +30,18 @@ class Softmax(Head):
                 "least 2 classes, got 1; use head=Bernoulli() for a binary logit, or "
                 "head=Gaussian(...) for regression"
             )
-        return jnp.maximum(outputs, _VETO)
+        return outputs
 
     def mean(self, logits: Float[Array, "classes *places"]) -> Float[Array, "classes *places"]:
-        return jax.nn.softmax(logits, axis=0)
+        _, powers, share = _softmax_parts(logits)
+        return powers * share
 
     def log_mean(self, logits: Float[Array, "classes *places"]) -> Float[Array, "classes *places"]:
         return jax.nn.log_softmax(logits, axis=0)
 
     def entropy(self, logits: Float[Array, "classes *places"]) -> Float[Array, "*places"]:
-        return -(self.mean(logits) * self.log_mean(logits)).sum(0)
+        shifted, powers, share = _softmax_parts(logits)
+        return -(powers * share * shifted).sum(0) - jnp.log(share)
 
     def log_likelihood(self, logits: Array, y: Int[Array, "1 ..."]) -> Array:
         chosen = jax.nn.one_hot(y[0], len(logits), dtype=bool, axis=0)
@@ -113,7 +114,7 @@ class Probabilities(Softmax):
     shift_invariant = False
 
     def parameters(self, outputs: Array) -> Float[Array, "classes *places"]:
-        logits = jnp.where(outputs == 0, _VETO, jnp.log(jnp.where(outputs == 0, 1, outputs)))
+        logits = jnp.where(outputs == 0, VETO, jnp.log(jnp.where(outputs == 0, 1, outputs)))
         return super().parameters(jnp.where(jnp.abs(outputs.sum(0) - 1) < 0.05, logits, jnp.nan))
 
     def sensitivity(self, mean: np.ndarray) -> np.ndarray:
@@ -138,7 +139,7 @@ class Bernoulli(Head):
     )
 
     def parameters(self, outputs: Array) -> Float[Array, "labels *places"]:
-        return jnp.clip(outputs, _VETO, -_VETO)
+        return jnp.clip(outputs, VETO, -VETO)
 
     def mean(self, logits: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return jax.nn.sigmoid(logits)
@@ -203,6 +204,13 @@ class LabelProbabilities(Bernoulli):
     def check_natural(self, natural: np.ndarray) -> None:
         if np.isnan(natural).any(-1).all():
             raise ValueError("the outputs are not probabilities; for logits, use head=Bernoulli()")
+
+
+def _softmax_parts(logits: Array) -> tuple[Array, Array, Array]:
+    """Return z - max z, its exponential, and one over their sum. Mean and entropy share them."""
+    shifted = logits - jax.lax.stop_gradient(logits.max(0))
+    powers = jnp.exp(shifted)
+    return shifted, powers, 1 / powers.sum(0)
 
 
 def _rise(arithmetic: Array, geometric: Array) -> Array:

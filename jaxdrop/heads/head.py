@@ -15,6 +15,8 @@ from jaxdrop.spec import Spec
 #: The arrays that pick one distribution of a head's family.
 Parameters: TypeAlias = PyTree
 
+VETO = -1e30  # This stands for a logit of -inf, which would make 0 * logit NaN.
+
 
 @dataclass(frozen=True)
 class Head(Spec):

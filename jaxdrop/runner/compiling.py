@@ -17,12 +17,18 @@ from jaxtyping import Array, PyTree
 from jaxdrop import cpu
 from jaxdrop.checks import check_integers_fit
 from jaxdrop.runner import devices
-from jaxdrop.runner.programs import Program, Skeleton, array_type, is_data, is_traced, split_arrays
+from jaxdrop.runner.programs import (
+    KEPT_PROGRAMS,
+    Program,
+    Skeleton,
+    array_type,
+    is_data,
+    is_traced,
+    split_arrays,
+)
 
 Result = TypeVar("Result")
 Types = tuple[jax.ShapeDtypeStruct, ...]
-
-_KEPT_PROGRAMS = 64  # Each takes about 10 MB, and 200 of a process's 65,000 memory maps.
 
 
 def compiled(
@@ -64,7 +70,7 @@ def _specialize(
     return lambda of_inputs: jitted([*of_settings, *of_inputs])
 
 
-@functools.lru_cache(_KEPT_PROGRAMS)
+@functools.lru_cache(KEPT_PROGRAMS)
 def _jit(
     function: Callable[..., Result], skeleton: Skeleton, _: Types, mesh: Mesh | None, nested: bool
 ) -> Callable[[list[Array]], Result]:
@@ -84,7 +90,7 @@ def analyze(function: Callable[..., Result], *arguments: PyTree) -> Result:
     return conclude(function, skeleton, tuple(map(array_type, arrays)), jnp.result_type(float))
 
 
-@functools.lru_cache(_KEPT_PROGRAMS)
+@functools.lru_cache(KEPT_PROGRAMS)
 def _conclude(
     function: Callable[..., Result], skeleton: Skeleton, types: Types, _: np.dtype
 ) -> Result:

@@ -4,19 +4,25 @@ A cache that knows a function by its identity gives old answers once a value tha
 reads has changed, and it keeps every lambda alive. So users' code is traced on every call.
 """
 
+import dataclasses
+import functools
 import hashlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, get_opaque_trace_state, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, get_opaque_trace_state, jaxpr_as_fun
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
+
+from jaxdrop.jaxprs import structure
+
+KEPT_PROGRAMS = 64  # Each takes about 10 MB, and 200 of a process's 65,000 memory maps.
 
 with jax.core.eval_context():
     _UNTRACED = get_opaque_trace_state()
@@ -50,9 +56,9 @@ class Skeleton(NamedTuple):
 
 
 def split_arrays(tree: PyTree) -> tuple[Skeleton, list[Array]]:
-    leaves, structure = jax.tree.flatten(tree)
+    leaves, layout = jax.tree.flatten(tree)
     others = tuple(None if is_array(leaf) else (leaf, type(leaf)) for leaf in leaves)
-    return Skeleton(structure, others), [leaf for leaf in leaves if is_array(leaf)]
+    return Skeleton(layout, others), [leaf for leaf in leaves if is_array(leaf)]
 
 
 @dataclass(frozen=True)
@@ -86,26 +92,41 @@ class Program:
         # JAX remembers its traces by function, so it gets a new one each time.
         trace = jax.make_jaxpr(lambda arrays: function(*skeleton.fill(arrays)), return_shape=True)
         closed, results = trace(types)
-
-        def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
-            return jax.core.eval_jaxpr(closed.jaxpr, constants, *arrays)
-
-        traced = jax.jit(program, keep_unused=True).trace(closed.consts, types)
-        text = traced.lower().as_text()
-        # The text shows where Python is called back, but not which function that calls.
-        opaque = "xla_ffi_python" in text
-        code = Code(
-            digest=None if opaque else hashlib.sha256(text.encode()).hexdigest(),
-            results=jax.tree.structure(results),
-            result_types=str(closed.out_avals),
-            jaxpr=traced.jaxpr,
-            identity=uuid.uuid4() if opaque else None,
-        )
+        traced = _Traced(structure(closed.jaxpr), jax.tree.structure(results), closed.jaxpr)
+        code = _lower(traced)
+        if code.digest is None:
+            code = dataclasses.replace(_lower.__wrapped__(traced), identity=uuid.uuid4())
         return cls([jnp.asarray(constant) for constant in closed.consts], code)
 
     def __call__(self, *arguments: PyTree) -> PyTree:
         results = jaxpr_as_fun(self.code.jaxpr)(*self.constants, *split_arrays(arguments)[1])
         return self.code.results.unflatten(results)
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """A trace, which equals any other of the same structure."""
+
+    structure: Hashable
+    results: jax.tree_util.PyTreeDef
+    jaxpr: Jaxpr = field(compare=False)
+
+
+@functools.lru_cache(KEPT_PROGRAMS)
+def _lower(traced: _Traced) -> Code:
+    """Lowering takes ten times as long as tracing, so it is not repeated for an equal trace."""
+    jaxpr = traced.jaxpr
+
+    def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(jaxpr, constants, *arrays)
+
+    inputs = jaxpr.constvars, jaxpr.invars
+    types = ([array_type(cast(Array, v.aval)) for v in each] for each in inputs)
+    flat = jax.jit(program, keep_unused=True).trace(*types)
+    text = flat.lower().as_text()
+    # The text shows where Python is called back, but not which function that calls.
+    digest = None if "xla_ffi_python" in text else hashlib.sha256(text.encode()).hexdigest()
+    return Code(digest, traced.results, str(flat.jaxpr.out_avals), flat.jaxpr)
 
 
 def is_data(value: object) -> bool:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxdrop import cpu
 from jaxdrop.checks import Scalar, Shape
+from jaxdrop.heads.head import VETO
 from jaxdrop.models.model import Model, NetModel
 from jaxdrop.nets import forward, nested
 from jaxdrop.nets.forward import Masks
@@ -90,7 +91,8 @@ def outputs_by_mask(
 ) -> Float[Array, "outputs rows masks"]:
     """Return a dense layer's outputs under all these masks, from one product."""
     contributions = dense.weights["w"].T[:, None, :] * _finite(x)
-    bias = jnp.broadcast_to(dense.weights["b"][:, None, None], (*contributions.shape[:2], 1))
+    bias = jnp.maximum(dense.weights["b"], VETO)
+    bias = jnp.broadcast_to(bias[:, None, None], (*contributions.shape[:2], 1))
     # The bias joins as a unit that is always kept, which saves a pass over the result.
     terms = jax.lax.collapse(jnp.concatenate([contributions, bias], axis=-1), 0, 2)
     outputs = terms @ jnp.pad(masks.astype(x.dtype), ((0, 0), (0, 1)), constant_values=1).T
