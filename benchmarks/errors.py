@@ -46,7 +46,8 @@ def measure(head: jd.Head, outputs: int, train: tuple, x: np.ndarray) -> Iterato
                 f"{np.mean(np.abs(errors) > 3 * e.stderr + 1e-6):.2%}",
                 f"{np.mean(of_information > 3 * e.mutual_information_stderr + 1e-6):.2%}",
                 f"{np.linalg.norm(e.stderr[:, middle]) / np.linalg.norm(errors[:, middle]):.1f}",
-                f"{np.mean(bias**2) ** 0.5:.2f}, {np.abs(bias).max():.2f}",
+                f"{np.mean(bias**2) ** 0.5:.2f}, {np.abs(bias).max():.2f}"
+                * ("tolerance" in options),
             ]
 
 

@@ -3,7 +3,7 @@
 The model is DistilBERT, and the rows are SST-2's development set. Does averaging over masks help
 log-loss, calibration, and the refusal of unsure rows?
 
-    python experiments/pretrained.py --out DIR    # about 10 minutes on two cores
+    python experiments/pretrained.py --out DIR    # about 13 minutes on two cores
 """
 
 from collections.abc import Callable

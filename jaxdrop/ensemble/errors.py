@@ -28,7 +28,7 @@ from jaxdrop.runner.streams import with_rows
 _PROBES = 2
 # The least reach of a probability: where the members may have missed a unit that matters, where
 # they can have missed only combinations of drops, and where that cannot be told.
-_REACH_OF_A_UNIT, _REACH_OF_COMBINATIONS, _REACH_IF_UNKNOWN = 0.55, 0.1, 0.25
+_REACH_OF_A_UNIT, _REACH_OF_COMBINATIONS, _REACH_IF_UNKNOWN = 0.55, 0.15, 0.25
 _MANY_DROPS = 64  # After so many drops from a layer, its other units seldom hold a surprise.
 # Fewer than 1.5% of samples miss a mask whose chance is over 4.2 / n, which is three errors.
 _MISSED = 4.2 / 3
@@ -66,7 +66,9 @@ def least_reach(model: Model, x: PyTree, stratified_members: AnyArray | None) ->
         return rates.any() * _REACH_OF_A_UNIT
     share_needed = np.array([min(_MANY_DROPS / math.prod(site.shape), 0.999) for site in sites])
     has_seen = ((rates * stratified_members > share_needed) | (rates == 0)).all()
-    return rates.any() * jnp.where(has_seen, _REACH_OF_COMBINATIONS, _REACH_OF_A_UNIT)
+    # From rate 0.1 on, even eight members have dropped most units.
+    unseen = jnp.where((rates > 0.099).all(), _REACH_IF_UNKNOWN, _REACH_OF_A_UNIT)
+    return rates.any() * jnp.where(has_seen, _REACH_OF_COMBINATIONS, unseen)
 
 
 def probe(key: PRNGKeyArray, model: Model, x: PyTree) -> Float[Array, "targets probes places"]:

@@ -58,7 +58,9 @@ class Softmax(Head):
         return information.entropy(mean, axis=0)
 
     def reach(self, arithmetic: Array, geometric: Array) -> Array:
-        return jnp.broadcast_to(_rise(arithmetic, geometric).max(0), arithmetic.shape)
+        rise = _rise(arithmetic, geometric)
+        # A class loses its share of another's rise. A class near 0 has shown too little of its own.
+        return jnp.maximum(rise, rise.max(0) * jnp.maximum(arithmetic, 1 - 10 * arithmetic))
 
     def decide(self, mean: AnyArray) -> AnyArray:
         return mean.argmax(0)[None]
