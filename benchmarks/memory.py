@@ -82,7 +82,7 @@ if __name__ == "__main__":
             (f"predict {ROWS[-1]:,} rows from a generator", predict, path, ROWS[-1], True),
             (f"train an epoch on {ROWS[-1]:,} mapped rows", train, path),
             ("1 row of 128 tokens, 50,257 classes, 32 members", language_model, 1),
-            *((f"{n} such rows, with keep=", language_model, n, KEPT) for n in (5, 50)),
+            *((f"{n} such rows, with keep=", language_model, n, KEPT) for n in (5, 20)),
             *((f"{n} calls, each with a new rate", new_functions, n) for n in (100, 400)),
         ]
         lines = (fresh.submit(measure, *job).result() for job in jobs)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from jaxdrop.checks import AnyArray, Shape
+from jaxdrop.cpu import materialize
 from jaxdrop.ensemble import errors
 from jaxdrop.ensemble import summary as summaries
 from jaxdrop.ensemble.members import Stratified, member_keys, members_on
@@ -92,6 +93,7 @@ def with_errors(
     unseen: errors.Unseen,
 ) -> Ensemble:
     """Return the ensemble of `total`, which pools the `blocks`, with its standard errors."""
+    total = materialize(total)  # Every field reads it, and XLA would pool again for each.
     reach = errors.find_reach(head, total, unseen)
     found = errors.sampling_errors(head, total, blocks, sizes, reach)
     ensemble = from_summary(head, total, places, sizes.sum())
@@ -109,7 +111,6 @@ def block_summarizer(
     """Return a function from blocks' numbers and sizes to a summary of each block, on axis -2."""
     head, members = model.head, members_on(model, footprint, x)
     observed = summaries.arrange_targets(head, targets, (count_rows(x), *footprint.shape))
-    observed = jax.tree.map(lambda part: part[:, None, None], observed)
 
     def summarize_blocks(numbers: Array, sizes: Array) -> Summary:
         group = _group_size(sampling.capacity or 1, members.at_once // len(sizes))
@@ -120,9 +121,10 @@ def block_summarizer(
             keys = member_keys(key, numbers, index % size, sampling.sizes, sampling.stratified)
             outputs = members.outputs(keys.ravel())
             outputs = jax.vmap(lambda o: summaries.arrange_outputs(head, o), out_axes=1)(outputs)
-            each = summaries.summarize(
-                head, outputs.reshape(len(outputs), *keys.shape, -1), observed
-            )
+            # Members and places share one axis here, because axes of length 1 derail XLA's sums.
+            repeated = jax.tree.map(lambda part: jnp.tile(part, keys.size), observed)
+            each = summaries.summarize(head, materialize(jax.lax.collapse(outputs, 1)), repeated)
+            each = jax.tree.map(lambda part: part.reshape(*part.shape[:-1], *keys.shape, -1), each)
             real = index < sizes
             return summaries.pool(each, real, axis=-3), real.sum(0)
 
