@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxdrop.checks import Shape
 from jaxdrop.ensemble.errors import Errors, sampling_errors
 from jaxdrop.ensemble.jackknife import standard_error
 from jaxdrop.ensemble.result import Blocks, Ensemble, Share, from_summary, keep_padding, to_summary
@@ -49,12 +50,17 @@ def _check_alike(ensembles: Sequence[Ensemble]) -> None:
     if not ensembles or not all(map(_is_whole, ensembles)):
         raise ValueError("join needs one or more whole ensembles, made without keep=")
     kinds = {getattr(type(e.head), "mean", None) for e in ensembles}
-    shapes = {str(jax.tree.map(jnp.shape, to_summary(e))) for e in ensembles}
+    shapes = {_summary_shapes(e) for e in ensembles}
     if len(kinds) > 1 or len(shapes) > 1:
         raise ValueError(
             "the ensembles must have the same rows, outputs and kind of head, and all or none must "
             f"have been given y, got {[(e.head, e) for e in ensembles]}"
         )
+
+
+def _summary_shapes(e: Ensemble) -> tuple[Shape | None, ...]:
+    fields = e.arithmetic, e.natural, e.mutual_information, e.noise, e.log_likelihood
+    return tuple(None if field is None else field.shape for field in fields)
 
 
 def _is_whole(e: Ensemble) -> bool:

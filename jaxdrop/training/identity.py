@@ -166,7 +166,11 @@ def _versions() -> dict[str, str]:
         name: getattr(module, "__dict__", {}).get("__version__") for name, module in modules.items()
     }
     versions = {name: str(version) for name, version in found.items() if isinstance(version, str)}
-    return versions | {"jaxdrop": _digest_source(), "backend": jax.default_backend()}
+    return versions | {
+        "jaxdrop": _digest_source(),
+        "backend": jax.default_backend(),
+        "precision": str(jax.config.values["jax_default_matmul_precision"]),
+    }
 
 
 @functools.cache
