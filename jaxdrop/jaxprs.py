@@ -41,12 +41,11 @@ def input_shape(equation: JaxprEqn) -> Shape:
 
 def structure(value: object) -> Hashable:
     """Return a jaxpr as nested tuples, which are equal only if the operations are the same."""
-    if isinstance(value, ClosedJaxpr) and not value.consts:
-        value = value.jaxpr
     if type(value) is tuple:
         return tuple(map(structure, value))
-    if not isinstance(value, Jaxpr):  # A jaxpr that holds arrays equals only itself.
-        return value
+    if not isinstance(value, Jaxpr | ClosedJaxpr) or len(getattr(value, "consts", ())):
+        return value  # So a jaxpr that holds arrays equals only itself.
+    jaxpr = getattr(value, "jaxpr", value)
     numbers: dict[object, int] = {}
 
     def name(atom: Literal | Var) -> Hashable:
@@ -61,8 +60,8 @@ def structure(value: object) -> Hashable:
         atoms = tuple(map(name, (*equation.invars, *equation.outvars)))
         return equation.primitive, structure(tuple(options.items())), repr(equation.ctx), atoms
 
-    inputs = tuple(map(name, (*value.constvars, *value.invars)))
-    return inputs, tuple(map(operation, value.eqns)), tuple(map(name, value.outvars))
+    inputs = tuple(map(name, (*jaxpr.constvars, *jaxpr.invars)))
+    return inputs, tuple(map(operation, jaxpr.eqns)), tuple(map(name, jaxpr.outvars))
 
 
 def largest_array(jaxpr: ClosedJaxpr) -> int:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, get_opaque_trace_state, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, get_opaque_trace_state, jaxpr_as_fun
 from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
@@ -92,10 +92,15 @@ class Program:
         # JAX remembers its traces by function, so it gets a new one each time.
         trace = jax.make_jaxpr(lambda arrays: function(*skeleton.fill(arrays)), return_shape=True)
         closed, results = trace(types)
-        traced = _Traced(structure(closed.jaxpr), jax.tree.structure(results), closed.jaxpr)
+
+        def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
+            return jax.core.eval_jaxpr(closed.jaxpr, constants, *arrays)
+
+        jaxpr = jax.make_jaxpr(program)(closed.consts, types)
+        traced = _Traced(structure(jaxpr), jax.tree.structure(results), jaxpr)
         code = _lower(traced)
         if code.digest is None:
-            code = dataclasses.replace(_lower.__wrapped__(traced), identity=uuid.uuid4())
+            code = dataclasses.replace(code, jaxpr=jaxpr, identity=uuid.uuid4())
         return cls([jnp.asarray(constant) for constant in closed.consts], code)
 
     def __call__(self, *arguments: PyTree) -> PyTree:
@@ -109,24 +114,19 @@ class _Traced:
 
     structure: Hashable
     results: jax.tree_util.PyTreeDef
-    jaxpr: Jaxpr = field(compare=False)
+    jaxpr: ClosedJaxpr = field(compare=False)
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
 def _lower(traced: _Traced) -> Code:
     """Lowering takes ten times as long as tracing, so it is not repeated for an equal trace."""
     jaxpr = traced.jaxpr
-
-    def program(constants: list[Array], arrays: list[Array]) -> list[Array]:
-        return jax.core.eval_jaxpr(jaxpr, constants, *arrays)
-
-    inputs = jaxpr.constvars, jaxpr.invars
-    types = ([array_type(cast(Array, v.aval)) for v in each] for each in inputs)
-    flat = jax.jit(program, keep_unused=True).trace(*types)
-    text = flat.lower().as_text()
+    types = [array_type(cast(Array, each)) for each in jaxpr.in_avals]
+    program = jax.jit(lambda *arrays: jaxpr_as_fun(jaxpr)(*arrays), keep_unused=True)
+    text = program.lower(*types).as_text()
     # The text shows where Python is called back, but not which function that calls.
     digest = None if "xla_ffi_python" in text else hashlib.sha256(text.encode()).hexdigest()
-    return Code(digest, traced.results, str(flat.jaxpr.out_avals), flat.jaxpr)
+    return Code(digest, traced.results, str(jaxpr.out_avals), jaxpr)
 
 
 def is_data(value: object) -> bool:
