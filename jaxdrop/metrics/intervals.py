@@ -44,24 +44,34 @@ def gaussian_interval(
     """
     tail = float(1 - as_fraction("coverage", coverage)) / 2
     deviations = np.asarray(-statistics.NormalDist().inv_cdf(tail))
-    return interval_around(*as_gaussian(mean, variance, where), deviations)
+    return interval_around(*as_gaussian(mean, variance, where), deviations, deviations)
 
 
 def interval_around(
     mean: Float[Array, "*shape"],
     variance: Float[Array, "*shape"],
     where: Mask,
-    deviations: Float[Array, ""],
+    below: Float[Array, "..."],
+    above: Float[Array, "..."],
 ) -> tuple[Float[Array, "*shape"], Float[Array, "*shape"]]:
-    """Return mean ∓ deviations √variance, rounded outward so that a target on an end is inside."""
-    xp = namespace(mean, variance, deviations)
+    """Return mean - below √variance and mean + above √variance.
+
+    The ends are rounded outward, so that a target on an end is inside.
+    """
+    xp = namespace(mean, variance, below, above)
     mean, variance = in_namespace(xp, mean), in_namespace(xp, variance)
-    rounding = max(float(np.finfo(array.dtype).eps) for array in (mean, variance, deviations))
-    half = in_namespace(xp, deviations) * xp.sqrt(variance) * (1 + 4 * rounding)
-    if xp is not np:
+
+    def reach(deviations: Array) -> Array:
+        rounding = max(float(np.finfo(array.dtype).eps) for array in (mean, variance, deviations))
+        deviations = in_namespace(xp, deviations)
+        length = deviations * xp.sqrt(variance) * (1 + 4 * rounding * xp.sign(deviations))
+        if xp is np:
+            return length
         # Near a large mean, float32 may have no number between the mean and the interval's end.
-        half = nan_unless((half == 0) | (half >= np.finfo(mean.dtype).eps * abs(mean)), half)
-    return masked(mean - half, where, 0), masked(mean + half, where, 0)
+        is_distinct = abs(length) >= np.finfo(mean.dtype).eps * abs(mean)
+        return nan_unless((length == 0) | is_distinct, length)
+
+    return masked(mean - reach(below), where, 0), masked(mean + reach(above), where, 0)
 
 
 @keeps_jax_arrays

@@ -1,7 +1,6 @@
 """The bootstrap says how much a measure would change on another sample of rows."""
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, SupportsIndex
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxdrop.checks import check_count, check_key, is_concrete, require
+from jaxdrop.metrics import draws
 from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
@@ -92,9 +92,9 @@ def bootstrap(
 
     def resampled(index: Array | int) -> Array:
         if paired:
-            words = [_words(key, index, None, len(samples[0].values))] * len(samples)
+            words = [draws.words(key, len(samples[0].values), index)] * len(samples)
         else:
-            words = [_words(key, index, i, len(each.values)) for i, each in enumerate(samples)]
+            words = [draws.words(key, len(each.values), index, i) for i, each in enumerate(samples)]
         return evaluate(list(map(_resample, samples, words)))
 
     # Without x64, a statistic that is written in JAX would round or wrap these numbers.
@@ -155,20 +155,6 @@ def _check_takes_where(statistic: Callable[..., ArrayInput]) -> None:
         raise ValueError(
             "statistic must take where=, because this mask is traced or has several axes"
         ) from None
-
-
-def _words(key: jax.typing.ArrayLike, index: Array | int, part: int | None, rows: int) -> Array:
-    """Draw a random word for each row of one resample."""
-    # Drawing a power of two of them lets most numbers of rows share their compiled code.
-    words = _random_words(key, index, part, 2 ** (rows - 1).bit_length())
-    return _as_array(words)[:rows]
-
-
-@functools.partial(jax.jit, static_argnames="size")
-def _random_words(key: jax.Array, index: jax.Array, part: jax.Array | None, size: int) -> jax.Array:
-    key = jax.random.fold_in(key, index)
-    key = key if part is None else jax.random.fold_in(key, part)
-    return jax.random.bits(key, (size,), jnp.uint32)
 
 
 def _resample(sample: Sample, words: Array) -> Sample:

@@ -56,14 +56,20 @@ def as_mask(where: ArrayInput | None, rows: tuple[int, ...]) -> Mask:
         raise ValueError(
             f"where must hold booleans, got dtype {mask.dtype}; for 0 and 1, pass `mask == 1`"
         )
-    if mask.shape != rows[: mask.ndim]:
-        raise ValueError(
-            f"where must have the rows' shape {rows}, or its first axes, got shape {mask.shape}"
-        )
+    mask = over_rows("where", mask, rows)
     if is_concrete(mask) and not mask.any():
         raise ValueError("where must be True for at least one row, but it marks all as padding")
-    mask = mask.reshape(mask.shape + (1,) * (len(rows) - mask.ndim))
-    return namespace(mask).broadcast_to(mask, rows)
+    return mask
+
+
+def over_rows(name: str, values: Array, rows: tuple[int, ...]) -> Array:
+    """Return `values` in the shape `rows`, by repeating them along the last axes that they lack."""
+    if values.shape != rows[: values.ndim]:
+        raise ValueError(
+            f"{name} must have the rows' shape {rows}, or its first axes, got shape {values.shape}"
+        )
+    values = values.reshape(values.shape + (1,) * (len(rows) - values.ndim))
+    return namespace(values).broadcast_to(values, rows)
 
 
 def masks_for_each(where: ArrayInput | None, sets: int) -> tuple[ArrayInput | None, ...]:
@@ -133,9 +139,9 @@ def as_fraction(name: str, value: ArrayInput, *, or_one: bool = False) -> Fracti
 
 
 def exact_ceiling(fraction: Fraction, count: Array | int, most: int) -> Array | int:
-    """Return ⌈fraction × count⌉ without rounding, for a `count` from 0 to `most`."""
+    """Return ⌈fraction × count⌉ without rounding, for each `count` from 0 to `most`."""
     if is_concrete(count):
-        return math.ceil(fraction * int(count))
+        exact = -(np.asarray(count).astype(object) * -fraction.numerator // fraction.denominator)
+        return np.array(exact, int)[()]
     # The product can overflow JAX's integers, so a traced count looks its answer up in a table.
-    table = -(np.arange(most + 1, dtype=object) * -fraction.numerator // fraction.denominator)
-    return namespace(count).asarray(table.astype(int))[count]
+    return namespace(count).asarray(exact_ceiling(fraction, np.arange(most + 1), most))[count]

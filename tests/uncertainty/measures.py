@@ -31,6 +31,7 @@ def arguments(seed=0):
         "lower": -rng.uniform(size=ROWS),
         "upper": rng.uniform(size=ROWS),
         "scores": rng.integers(5, size=ROWS) / 4,
+        "groups": np.arange(ROWS) % 2,
     }
 
 
@@ -60,6 +61,11 @@ SUMMARIES = {
     "fit_temperature": (calibration.fit_temperature, "logits labels"),
     "fit_variance_scale": (calibration.fit_variance_scale, GAUSSIAN),
     "conformal_threshold": (partial(calibration.conformal_threshold, coverage=0.7), "mean"),
+    "group_thresholds": (
+        partial(calibration.group_thresholds, count=3, coverage=0.5),
+        "mean groups",
+    ),
+    "asymmetric_thresholds": (partial(calibration.asymmetric_thresholds, coverage=0.4), "mean"),
     "bald": (lambda p, **k: acquisition.bald(p, 3, **k).scores, "member_probs"),
     "batch_bald": (lambda p, **k: acquisition.batch_bald(KEY, p, 3, 4, **k).scores, "member_probs"),
     "bootstrap": (partial(metrics.bootstrap, KEY, metrics.nll, resamples=20), "probs labels"),
@@ -74,6 +80,16 @@ FOR_EACH_ROW = {
     "apply_temperature": (partial(calibration.apply_temperature, temperature=2.0), "logits"),
     "class_scores": (calibration.class_scores, "probs labels"),
     "conformal_sets": (partial(calibration.conformal_sets, threshold=-0.2), "probs"),
+    "adaptive_scores": (calibration.adaptive_scores, "probs labels"),
+    "adaptive_sets": (
+        lambda p, g, **k: calibration.adaptive_sets(p, [0.8, 0.95], groups=g, **k),
+        "probs groups",
+    ),
+    "signed_scores": (calibration.signed_scores, GAUSSIAN),
+    "asymmetric_intervals": (
+        lambda m, v, g, **k: calibration.asymmetric_intervals(m, v, [-1, 1], [2, 3], groups=g, **k),
+        "mean variance groups",
+    ),
     "residual_scores": (calibration.residual_scores, GAUSSIAN),
     "conformal_intervals": (
         partial(calibration.conformal_intervals, threshold=2.0),

@@ -42,6 +42,7 @@ SMOOTH = [
     (calibration.apply_temperature, LOGITS, 2.0),
     (calibration.fit_variance_scale, X, 2.0, Y),
     (threshold, X, 0.5),
+    (calibration.adaptive_scores, PROBS, LABELS),
 ]
 STEPPED = [
     (metrics.variation_ratio, MEMBERS),
@@ -49,6 +50,8 @@ STEPPED = [
     (metrics.aurc, PROBS, LABELS),
     (metrics.auroc, X, Y),
     (metrics.fpr_at_recall, X, Y),
+    (calibration.group_thresholds, X, LABELS, 3),
+    (calibration.adaptive_sets, PROBS, 0.95),
     (acquisition.bald, MEMBERS, 2),
 ]
 
@@ -108,6 +111,15 @@ BAD = [
     (threshold, [PROBS, 0.1], r"scores must have one score.*\(3, 3\)"),
     (calibration.conformal_sets, [PROBS, np.nan], "threshold must be a number"),
     (calibration.conformal_intervals, [X, 1, -1], "threshold must be at least 0.* is -1"),
+    (calibration.conformal_intervals, [X, 1, Y], r"one number for each group.*\(3,\) without"),
+    (calibration.conformal_sets, [PROBS, [0, 0]], r"one for each of the 3 classes.*groups="),
+    (partial(calibration.conformal_sets, groups=LABELS), [PROBS, 0], r"shape \(\) with groups"),
+    (calibration.adaptive_sets, [PROBS, -0.3], "threshold must be at least 0.* is -0.3"),
+    (partial(calibration.adaptive_sets, key=0), [PROBS, 0.3], "key must be a random key"),
+    (calibration.group_thresholds, [X, LABELS, 2], r"groups must be from 0 to 1.*\[2\] is 2"),
+    (calibration.group_thresholds, [X, Y, 4], "groups must hold integers"),
+    (calibration.group_thresholds, [X, [0, 1], 2], r"groups must have the rows' shape \(3,\)"),
+    (calibration.asymmetric_intervals, [X, 1, 2, -2], "upper must be at least lower"),
     (acquisition.bald, [MEMBERS, 4], "size must be at most the pool's 3 rows, got 4"),
     (acquisition.bald, [PROBS, 1], r"member_probs must have shape.*\(3, 3\)"),
     (acquisition.batch_bald, [KEY, MEMBERS, 2, 0], "configurations .* got 0"),

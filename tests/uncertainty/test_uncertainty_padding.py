@@ -17,6 +17,7 @@ REAL = np.arange(ROWS) % 3 > 0
 JUNK = [np.nan, np.inf, -np.inf, -100.0]
 BAD = {
     "labels": [-100, -1, 3],
+    "groups": [-1, 3],
     "probs": [np.nan, 0.5, [1.5, -0.5, 0]],
     "member_probs": [np.nan, 0.5, [1.5, -0.5, 0]],
     "logits": [np.nan, np.inf, -np.inf],
@@ -34,7 +35,7 @@ def with_value(name, array, rows, value):
 
 def padded(name, array, real):
     for place, row in enumerate(np.flatnonzero(~real)):
-        array = with_value(name, array, row, -100 if name == "labels" else JUNK[place % 4])
+        array = with_value(name, array, row, -100 if array.dtype == int else JUNK[place % 4])
     return array
 
 
@@ -83,7 +84,7 @@ def test_where_gives_the_measure_of_the_selected_rows(measure):
         assert_equals_the_selected_rows(measure, result, arrays, real, 1e-12)
         gradients, result = compiled(measure)([*arrays.values()], real)
         assert_equals_the_selected_rows(measure, result, arrays, real, 1e-4)
-        floats = [name for name in arrays if name != "labels"]
+        floats = [name for name in arrays if arrays[name].dtype == float]
         for name, gradient in zip(floats, map(np.asarray, gradients), strict=False):
             assert np.isfinite(gradient).all()
             assert not select(name, gradient, ~real).any()
