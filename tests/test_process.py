@@ -75,7 +75,7 @@ def contents(folder):
         (FIT, "import", "sklearn"),
         (FIT, "open", "temporary/jaxdrop"),
         (FIT, "os.chmod", ".partial"),
-        (PREDICT, "import", "duckdb"),
+        (PREDICT, "import", "pandas"),
         (COMPARE, "open", "temporary/jaxdrop"),
     ],
 )

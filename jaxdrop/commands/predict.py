@@ -16,34 +16,55 @@ from jaxdrop.commands.options import check_output
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="a file from jaxdrop fit")
-    parser.add_argument("table", type=Path, help="a CSV, TSV or Parquet file")
+    parser.add_argument("table", type=Path, help="a CSV, TSV, Excel or Parquet file")
     parser.add_argument("--out", type=Path, required=True, metavar="CSV")
     parser.add_argument(
         "--coverage", type=float, default=0.9, help="of sets and intervals; default: 0.9"
+    )
+    parser.add_argument(
+        "--id",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="copy it to the output; repeatable",
     )
     tables.add_format_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> Output:
     """Make a CSV file with one line for each row of the table."""
-    from jaxdrop.data.tables import read_features  # pandas and DuckDB are slow to import.
+    from jaxdrop.data.tables import read_new_rows  # pandas is slow to import.
 
     check_output(options.out, options.model, options.table)
     saved = storage.load(options.model)
     if not isinstance(saved, dict) or saved.keys() != {"schema", "estimator"}:
         raise ValueError(f"{options.model} was not written by jaxdrop fit")
     model, classes = saved["estimator"], saved["schema"].classes
-    x = read_features(options.table, saved["schema"], tables.file_format(options))
+    x, carried = read_new_rows(
+        options.table,
+        saved["schema"],
+        tables.file_format(options),
+        carry=options.id,
+        mark_unknown=model.__sklearn_tags__().input_tags.allow_nan,
+    )
     predicted = model.predict_all(x, options.coverage)
     columns = (
         _class_columns(predicted, np.array(classes, object))
         if classes
         else _number_columns(predicted)
     )
+    message = f"Wrote {len(x):,} predictions to {options.out}"
+    if carried.index[-1] > len(x):
+        columns["row"] = carried.index
+        message += "; as rows were skipped, its last column gives each one's row below the header"
+    ids = {
+        _as_text(f"input {name}" if name in columns else name): map(_as_text, cells)
+        for name, cells in carried.items()
+    }
+    columns = ids | columns
 
     text = io.StringIO()
     csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
-    message = f"Wrote {len(x):,} predictions to {options.out}"
     return Output({options.out: text.getvalue().encode()}, message)
 
 
@@ -67,7 +88,7 @@ def _number_columns(predicted: dict[str, np.ndarray]) -> dict[str, Iterable[obje
 
 
 def _as_text(label: str) -> str:
-    """Put an apostrophe before a label that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     formula = label.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(
         r"[-+]?[\d.]+", label
     )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from jaxdrop.analysis.report import format_table
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from jaxdrop.data.tables import Format, Table
 
 
@@ -22,9 +24,10 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> Callable[..., argpa
     )
     add("--separator", help='one character, "tab" or "space"')
     add("--decimal", choices=["point", "comma"])
-    add("--dates", choices=["day-first", "month-first"])
+    add("--dates", choices=["day-first", "month-first", "year-first"])
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first row has names")
-    add("--encoding", default="utf-8", help="default: utf-8")
+    add("--encoding", help="of text that is not UTF-8, UTF-16 or Western Windows text")
+    add("--sheet", metavar="NAME", help="of a workbook")
     return add
 
 
@@ -52,27 +55,42 @@ def add_target_arguments(parser: argparse.ArgumentParser, required: bool) -> Non
     add("--drop", action="append", default=[], metavar="COLUMN", help="leave it out; repeatable")
 
 
+def add_split_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that decide which rows are held out."""
+    add = parser.add_argument_group("holding out rows").add_argument
+    add("--group", metavar="COLUMN", help="rows that share its value are held out together")
+    add("--time", metavar="COLUMN", help="dates or numbers; the latest rows are held out")
+
+
 def file_format(options: argparse.Namespace) -> "Format":
     """Return what the options say about the table's format."""
-    from jaxdrop.data.tables import Format  # pandas and DuckDB are slow to import.
+    from jaxdrop.data.tables import Format  # pandas is slow to import.
 
     return Format(**{name: getattr(options, name) for name in Format._fields})
 
 
 def read_and_describe(options: argparse.Namespace) -> "Table":
     """Read the table, print what became of each column, and return it."""
-    from jaxdrop.data.tables import read_table
+    return read_with_splits(options)[0]
 
-    choices = {
-        name: getattr(options, name) for name in ("task", "categorical", "literal", "drop", "keep")
-    }
-    table = read_table(options.table, options.target, file_format(options), **choices)
+
+def read_with_splits(
+    options: argparse.Namespace,
+) -> "tuple[Table, np.ndarray | None, np.ndarray | None]":
+    """Do as `read_and_describe`, and also return the rows' groups and times, or None for each."""
+    from jaxdrop.data.tables import read_training_table
+
+    names = ("task", "categorical", "literal", "drop", "keep", "group", "time")
+    choices = {name: value for name, value in vars(options).items() if name in names}
+    table, groups, times = read_training_table(
+        options.table, options.target, file_format(options), **choices
+    )
     print(f"{options.table.name}: {len(table.rows.x):,} rows")
     if left := table.without_target:
         shown = ", ".join(map(str, left[:5])) + (", ..." if len(left) > 5 else "")
-        print(f"Left out {len(left):,} more that have no target: {shown}")
+        print(f"Left out {len(left):,} more that have no target of their own: {shown}")
     lines = [
         [f"   {c.name}", c.kind.replace("unused", "left out"), c.note] for c in table.schema.columns
     ]
     print(format_table(lines))
-    return table
+    return table, groups, times

@@ -1,274 +1,136 @@
-"""From a file to a grid of text. DuckDB finds the dialect; we find the header."""
+"""From a file's rows to named columns: the title, the header and rows that hold nothing."""
 
-import csv
-import glob
-import io
-import logging
 import re
-import unicodedata
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import duckdb
+import numpy as np
 import pandas as pd
 
-from jaxdrop.files import temporary_folder
-
-_TITLE_LINES = 50  # the header must come within so many
-_SEPARATORS = "\t;,|"
-_ALIGNED = r"(?!\d{1,3}( \d{3})+$)[-+\d.eE?]+(\s+[-+\d.eE?]+){2,}"  # several numbers in one cell
-
-log = logging.getLogger("jaxdrop")
+from jaxdrop.data.tables import amounts
+from jaxdrop.data.tables.files import TITLE_ROWS, Grid, load
+from jaxdrop.data.tables.formats import Format, fold, log
+from jaxdrop.data.tables.parser import MISSING
 
 
-class Format(NamedTuple):
-    """What to assume about a file. None leaves it to be found from the file.
+def read_cells(
+    path: Path, form: Format, names: Collection[str], usual_header: bool | None = None
+) -> tuple[pd.DataFrame, Format, bool]:
+    """Return the rows below the header, what the file has settled, and whether it has types.
 
-    Attributes:
-        separator: One character, "tab" or "space".
-        encoding: Any that Python knows.
-        header: Whether the first row has names.
-        decimal: "point" or "comma".
-        dates: "day-first" or "month-first".
-        missing: More texts that stand for a missing cell.
+    The header is the row that has most of `names`. Skipped rows leave gaps in the index.
     """
-
-    separator: str | None = None
-    encoding: str = "utf-8"
-    header: bool | None = None
-    decimal: str | None = None
-    dates: str | None = None
-    missing: tuple[str, ...] = ()
-
-
-def checked(form: Format | None) -> Format:
-    form = form or Format()
-    check_choice("decimal", form.decimal, "point", "comma")
-    check_choice("dates", form.dates, "day-first", "month-first")
-    return form._replace(missing=as_texts(form.missing))
-
-
-def check_choice(name: str, value: str | None, *choices: str) -> None:
-    if value is not None and value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
-
-
-def as_texts(values: Any) -> tuple[str, ...]:
-    """One text or number stands for a list of it."""
-    return tuple(map(str, [values] if isinstance(values, str | int | float) else values))
-
-
-def fold(text: str) -> str:
-    """Names and categories are the same whatever their case, spacing or Unicode form."""
-    words = unicodedata.normalize("NFKC", text).replace("\0", " ").split()
-    return " ".join(words).casefold().removesuffix(".") or text
-
-
-def read_cells(path: Path, form: Format, names: Collection[str]) -> tuple[pd.DataFrame, Format]:
-    """The rows that are not empty, and `form` with what the file has settled.
-
-    The header is the row that has most of `names`, and what stands above it is a title.
-    """
-    content = path.read_bytes()
-    if content.startswith(b"PAR1") and b"\0" in content:
-        return _read_parquet(content, path), form._replace(
-            header=True, decimal=form.decimal or "point"
-        )
-    if content.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-        raise ValueError(f"{path} is compressed or a workbook; unpack it, or save it as CSV")
-    try:
-        lines = re.split(r"\r\n?|\n", content.decode(form.encoding).removeprefix("\ufeff"))
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path} is not {form.encoding} text ({error}); save it as CSV, or name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16"
-        ) from None
-    filled = [index for index, line in enumerate(lines) if _is_filled(line)]
+    wanted = set() if form.header is False else set(map(fold, names))
+    rows, separator = load(path, form, wanted)
+    if isinstance(rows, pd.DataFrame):
+        return rows.set_axis(range(1, len(rows) + 1)), form._replace(header=True), True
+    filled = [index for index, row in enumerate(rows) if any(row)]
     if not filled:
         raise ValueError(f"{path} is empty")
-    lines = lines[filled[0] : filled[-1] + 1]
-
-    start, cells = _find_header(path, lines, form, {fold(name) for name in names})
-    if cells is None:
-        start = _title_length(lines)
-        cells = _parse(path, lines[start:], form)
+    width = Counter(len(rows[index]) for index in reversed(filled)).most_common(1)[0][0]
+    named = _find_header(rows, wanted)
+    start = next((i for i in filled if not _is_title(rows[i], width)), filled[0])
+    start = start if named is None else named
+    if start > filled[0]:
+        log.warning(f"Skipped a title, up to line {start}: {rows[filled[0]][0][:60]!r}")
+    first, *rest = rows[start:]
+    if len(first) == 1:  # In a file of one column, an empty line is an empty cell.
+        body = {number: row or [""] for number, row in enumerate(rest, 1)}
     else:
-        form = form._replace(header=True)
-    if start:
-        log.warning(f"Skipped a title, up to line {start}: {lines[0][:60]!r}")
-    if form.header and (again := _repeats_first(cells)).any():  # files were joined end to end
-        log.warning(f"Skipped {again.sum():,} repeats of the header")
-        cells = cells[~again]
-    if empty := sum(bool(line.strip()) and not _is_filled(line) for line in lines[start:]):
-        log.warning(f"Skipped {empty:,} rows between others in which every cell is empty")
-    return cells, form
+        body = {number: row for number, row in enumerate(rest, 1) if any(row)}
+    has_row_names = len(first) == width - 1 and _are_row_names(list(body.values()), separator)
+    header = named is not None or form.header or (form.header is None and has_row_names)
+    if not header and form.header is None:
+        header = usual_header or _is_header(first, [row for row in rest[:200] if any(row)], form)
+    if header:  # Files that were joined end to end repeat their header.
+        body = {number: row for number, row in body.items() if row != first}
+    else:
+        body = {number + 1: row for number, row in {0: first, **body}.items()}
+    if not body:
+        raise ValueError(f"{path} has a header but no rows")
+    if skipped := max(body) - len(body):
+        log.warning(f"Skipped {skipped:,} rows that are empty or repeat the header")
+    titles = [""] * has_row_names + first if header else [""] * len(first)
+    frame = pd.DataFrame(_rectangle(path, body, titles), list(body), dtype=object)
+    frame.columns = pd.Index([name or f"column {place}" for place, name in enumerate(titles, 1)])
+    return frame, form._replace(header=bool(header), separator=separator), False
 
 
-def _repeats_first(cells: pd.DataFrame) -> pd.Series:
-    again = cells.index > cells.index[0]
-    for _, column in cells.items():
-        again = again & (column.str.removeprefix("\ufeff") == column.iloc[0])
-    return again
+def _rectangle(path: Path, body: dict[int, list[str]], titles: list[str]) -> np.ndarray:
+    """Return the rows as an array. They may differ only by separators at their ends."""
+    width, named = len(titles), max((i + 1 for i, name in enumerate(titles) if name), default=0)
+    for number, row in body.items():
+        if len(row) != width:
+            if len(row) < (named or width) or any(row[width:]):
+                raise ValueError(
+                    f"{path} is not one table: it starts with {width} cells a row, but {row[:3]} "
+                    f"in row {number} has {len(row)}; mend or remove that, or give --separator"
+                )
+            row[:] = (row + [""] * width)[:width]
+    return np.array(list(body.values()), object)
 
 
-def _is_filled(line: str) -> bool:
-    return bool(line.strip(f" {_SEPARATORS}"))
+def _find_header(rows: Grid, wanted: set[str]) -> int | None:
+    ranked = []
+    for index, row in enumerate(rows[:TITLE_ROWS] if wanted else ()):
+        places = [place for place, cell in enumerate(row) if fold(cell) in wanted]
+        if places and not (index and sum(map(amounts.is_amount, row)) >= len(row) / 2):
+            # A name stands once in its column, but a value comes again.
+            others = (other for other in rows[index:][:1000] if len(other) == len(row))
+            if not any(other != row and other[places[0]] == row[places[0]] for other in others):
+                ranked.append((len(places), sum(map(bool, row)), -index))
+    return -max(ranked)[2] if ranked else None
 
 
-def _count_cells(line: str) -> int:
-    """Roughly how many cells of a line are filled, before the dialect is known."""
-    return sum(bool(cell.strip()) for cell in re.split(f"[{_SEPARATORS}]|  ", line))
+def _is_title(row: list[str], width: int) -> bool:
+    is_lone = sum(map(bool, row)) == 1 and (width > 2 or len(row) < width)
+    return (is_lone or len(row) < width - 1) and not any(map(amounts.is_amount, row[:1]))
 
 
-def _find_header(
-    path: Path, lines: list[str], form: Format, wanted: set[str]
-) -> tuple[int, pd.DataFrame | None]:
-    top = lines[:_TITLE_LINES]
-    mentions = {
-        i: n for i, line in enumerate(top) if (n := sum(name in fold(line) for name in wanted))
-    }
-    failures = []
-    for start in sorted(mentions, key=lambda i: (-mentions[i], -min(_count_cells(top[i]), 3)))[:5]:
-        try:
-            cells = _parse(path, lines[start:], form, whole=fold(top[start]) in wanted)
-        except ValueError as error:  # a title that mentions a name does not fit the rows below
-            failures.append(error)
-            continue
-        first, body = cells.iloc[0], cells[~_repeats_first(cells)].iloc[1:]
-        named = [place for place, cell in first.items() if fold(cell) in wanted]
-        # A name stands once in its column, and a row of mostly numbers further down is data.
-        is_value = any((body[place] == first[place]).any() for place in named)
-        is_data = start > 0 and first.str.fullmatch(r"[-+\d.,]+").mean() >= 0.5
-        if named and (first != "").sum() >= min(2, len(first)) and not (is_value or is_data):
-            return start, cells
-    if failures:
-        raise failures[0]
-    return 0, None
+def _are_row_names(rows: Grid, separator: str | None) -> bool:
+    """Return whether rows start with the names that R writes, and gives no header."""
+    names = [row[0] for row in rows]
+    # An unquoted decimal comma also makes each row one cell too long.
+    split_number = separator == "," and names[0].isdigit() and names[:2] != ["1", "2"]
+    return len(set(names)) == len(names) and any(row[-1] for row in rows) and not split_number
 
 
-def _title_length(lines: list[str]) -> int:
-    """With no name to go by, a title is lone words above rows of several cells."""
-    if _count_cells(lines[-1]) < 3:
-        return 0
-    lone = (_count_cells(line) <= 1 and not re.match(r"\s*[-+.\d]", line) for line in lines)
-    return next(index for index, is_lone in enumerate(lone) if not is_lone)
-
-
-def _parse(path: Path, lines: list[str], form: Format, whole: bool = False) -> pd.DataFrame:
-    """`whole` says that the first line is one name, even if it has spaces."""
-    lines = ["NA" if line == '""' else line if _is_filled(line) else "" for line in lines]
-    text = "\n".join(lines)
-    separator = "\t" if form.separator in ("tab", r"\t") else form.separator
-    try:
-        cells = _by_spaces(text) if separator == "space" else _by_separator(text, separator)
-        if separator is None and not whole and _is_aligned(cells):
-            cells = _by_spaces(text)
-    except (duckdb.Error, pd.errors.ParserError) as error:
-        cause = (separator != "space" and _uneven_row(text)) or str(error).splitlines()[0]
+def _is_header(first: list[str], rest: Grid, form: Format) -> bool:
+    """Return whether the columns of numbers start with words."""
+    gaps, heads = MISSING | set(map(str.casefold, form.missing)), []
+    for head, *cells in zip(first, *(rest or [first]), strict=False):
+        fits = [amounts.is_amount(cell) for cell in cells if cell.casefold() not in gaps]
+        if fits and np.mean(fits) > 0.9 and head.casefold() not in gaps:
+            heads.append(head)
+    words = sum(not amounts.is_amount(head) for head in heads)
+    # Years, and numbers in even steps, are often names.
+    steps = np.diff([int(head) for head in heads]) if all(map(str.isdecimal, heads)) else []
+    counts = len(steps) > 1 and len(set(steps)) == 1 and steps[0] > 0
+    years = all(re.fullmatch(r"(19|20)\d\d", head) for head in heads)
+    if not heads or (rest and (counts or years)) or 0 < words <= len(heads) / 2:
         raise ValueError(
-            f"{path} is not one table ({cause}); mend it, remove any footnotes, or give --separator"
-        ) from None
-    lines = [line for line in lines if line]
-    marks = max(_SEPARATORS, key=text.count)
-    if len(cells) < len(lines) and {line.count(marks) for line in lines} == {
-        max(cells.shape[1] - 1, 1)
-    }:
-        stray = next(line for line in lines if line.count('"') % 2)
-        raise ValueError(
-            f"{path} has a stray quote that would join rows, in {stray[:60]!r}; remove it"
+            f"the first row, {first[:6]}, may be names or data; give --header or --no-header"
         )
-    return _tidy(cells)
+    return words > 0
 
 
-def _rows(text: str, separator: str) -> list[list[str]]:
-    try:
-        return [row for row in csv.reader(io.StringIO(text), delimiter=separator) if row]
-    except csv.Error:
-        return []
-
-
-def _uneven_row(text: str) -> str | None:
-    """DuckDB does not say which row it stumbled on."""
-    rows = _rows(text, max(_SEPARATORS, key=text.count))
-    odd = next((row for row in rows if len(row) != len(rows[0])), None)
-    if odd is None:
-        return None
-    return f"it starts with {len(rows[0])} cells a row, but {odd[:3]}... has {len(odd)}"
-
-
-def _connect() -> duckdb.DuckDBPyConnection:
-    """Open a database that neither downloads extensions nor loads those that it finds."""
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+def find_column(cells: pd.DataFrame, wanted: str) -> str:
+    """Return the name of the column that has this name or position."""
+    names = list(cells)
+    if found := [name for name in names if fold(name) == fold(wanted)]:
+        check_distinct(found)
+        return found[0]
+    while len(names) > 1 and cells[names[-1]].isin([""]).all():  # Lines may end in separators.
+        names.pop()
+    place = {"first": "1", "last": "-1"}.get(fold(wanted), wanted)
+    if re.fullmatch(r"-?\d+", place) and 0 < abs(int(place)) <= len(names):
+        return names[int(place) - (int(place) > 0)]
+    raise ValueError(
+        f"no column is {wanted!r}; give a position from 1 to {len(names)}, or one of {names[:30]}"
     )
 
 
-def _pattern(path: Path) -> str:
-    """Return a pattern that matches only this file, as DuckDB takes every path for a pattern."""
-    return glob.escape(str(path))
-
-
-def _by_separator(text: str, separator: str | None) -> pd.DataFrame:
-    # Where commas and another mark both fit every row, the commas are decimal ones.
-    top = "\n".join(text.split("\n", 200)[:200])
-    for mark in "\t;" if separator is None else "":
-        if len(widths := {len(row) for row in _rows(top, mark)}) == 1 and widths != {1}:
-            return _by_separator(text, mark)
-    with temporary_folder() as folder, _connect() as database:
-        copy = folder / "table.csv"
-        copy.write_text(text, "utf-8", newline="\n")
-        # Left alone, the sniffer may skip rows that it takes for notes or comments.
-        fixed = {
-            "header": False,
-            "all_varchar": True,
-            "skiprows": 0,
-            "comment": "",
-            "quotechar": '"',
-            "hive_partitioning": False,  # A folder named like job=17 would become a column.
-        }
-        chosen = {} if separator is None else {"sep": separator}
-        cells = database.read_csv(_pattern(copy), **fixed, **chosen).df()  # type: ignore[arg-type]
-    cells = cells.set_axis(range(cells.shape[1]), axis=1).fillna("").astype(str)
-    found = re.search(f"[{_SEPARATORS}]", cells.iat[0, 0])
-    if cells.shape[1] == 1 and separator is None and found:
-        return _by_separator(text, found[0])  # no separator fits every row, so this one will fail
-    return cells
-
-
-def _is_aligned(cells: pd.DataFrame) -> bool:
-    """Whether the first column is really several, with spaces between them."""
-    first = cells[0].head(1000).str.strip()
-    if first.str.fullmatch(_ALIGNED).mean() > 0.5:
-        return True
-    counts = set(first.str.split().str.len()) - {0}
-    return cells.shape[1] == 1 and len(counts) == 1 and counts != {1}
-
-
-def _by_spaces(text: str) -> pd.DataFrame:
-    cells = pd.read_csv(
-        io.StringIO(text), sep=r"\s+", header=None, dtype=str, keep_default_na=False
-    )
-    if (short := cells.iloc[:, -1].fillna("") == "").any():  # which cell it lacks cannot be known
-        raise pd.errors.ParserError(f"row {short.argmax() + 1} is short")
-    return cells
-
-
-def _read_parquet(content: bytes, path: Path) -> pd.DataFrame:
-    with temporary_folder() as folder, _connect() as database:
-        copy = folder / "table.parquet"
-        copy.write_bytes(content)
-        try:
-            table = database.read_parquet(_pattern(copy), hive_partitioning=False)
-            body = table.project("COLUMNS(*)::VARCHAR").df()
-        except duckdb.Error as error:
-            raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
-    return _tidy(pd.DataFrame([body.columns.tolist(), *body.fillna("NA").to_numpy()], dtype=str))
-
-
-def _tidy(cells: pd.DataFrame) -> pd.DataFrame:
-    cells = cells.apply(lambda column: column.str.strip())
-    cells = cells[(cells != "").any(axis=1)]
-    if cells.empty:
-        raise ValueError("the table has no cells with anything in them")
-    return cells
+def check_distinct(names: Iterable[str]) -> None:
+    if twice := [name for name, count in Counter(map(fold, names)).items() if count > 1]:
+        raise ValueError(f"two columns are called {twice[0]!r}; rename one")
