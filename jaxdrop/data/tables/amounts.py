@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pandas as pd
+from price_parser import Price
 
 from jaxdrop.data.tables.columns import Column
-from jaxdrop.data.tables.formats import fold
 
 _GROUPED = r"[-+]?(?:\d+|[1-9]\d?(?:T\d\d)+T\d{3}|[1-9]\d{0,2}(?:[T ']\d{3})+|(?=D\d))(?:D\d*)?"
 _NUMBER = {
@@ -18,39 +18,36 @@ _AMOUNT = re.compile(
     rf"(?P<lead>[-+( ]*(?P<currency>[^-+(\d ]*?)[-+( ]*)(?P<digits>{'|'.join(_NUMBER.values())})"
     r"\)? ?(?P<unit>(?:[^\W\d_]|[%°$£¥\u20a0-\u20bf])[^\d()]{0,11}?(?:(?<=[mtn])[23])?|)\)?-?"
 )
-_TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019\uff0e", "--   '.")
+_NIL = re.compile(r"^([^-\d]+?) *-$|^- +([^-\w]+)$")
 _TWO_WAYS = re.compile(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$", re.MULTILINE)
 # A bare number cannot stand beside these, as 0.07 beside 5%, or 900 beside 1.2k.
-_SCALE = re.compile(r"%|\b(k|mn|b|bn|mio|million|billion|thousand)\b")
+_SCALE = re.compile(r"%|\b([kKMB]|mn|bn|Mio|million|billion|thousand)\b")
 
 
 @functools.lru_cache(1024)
 def is_currency(text: str) -> bool:
-    from price_parser import Price
-
-    return text in (Price.fromstring(f"{text} 1").currency, None) or (
-        text.upper() == Price.fromstring(f"{text.upper()} 1").currency
-    )
+    return Price.fromstring(f"{text} 1").currency in (text, text.removesuffix("."))
 
 
-def _split(text: str) -> tuple[str, str]:
+def split_cell(text: str) -> tuple[str, str]:
     """Return an amount's signed digits and its unit, or two empty texts."""
-    # Accountants write 0 as "$ -", and shops write 100,00 as "100,-".
+    # Shops write 100,00 as "100,-", and accountants write 0 as "$ -".
     text = re.sub(r"(?<=\d[.,])-+", "", text.translate(_TYPOGRAPHY))
-    text = re.sub(r"^([^-\d]+?) *-$|^- ([^-\d]+)$", r"\1\2 0", text) if "-" in text else text
+    text = _NIL.sub(r"\1\2 0", text)
     found = _AMOUNT.fullmatch(text)
     if not found or (found["currency"] and not is_currency(found["currency"])):
         return "", ""
     negative = "-" in found["lead"] or "(" in found["lead"] or text.endswith("-")
-    return "-" * negative + found["digits"], unit_key(found["currency"] + found["unit"])
+    return "-" * negative + found["digits"], singular(found["currency"] + found["unit"])
 
 
-def unit_key(unit: str) -> str:
-    return unit and re.sub(r"(?<=\w{3})s$", "", fold(unit))
+def singular(unit: str) -> str:
+    return unit.removesuffix("s") if len(unit) > 3 else unit
 
 
 def is_amount(text: str) -> bool:
-    return bool(_split(text)[0])
+    return bool(split_cell(text)[0])
 
 
 def split(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
@@ -58,7 +55,7 @@ def split(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
     if re.fullmatch(r"(?:-?\d++[.,]?\d*+\n)*+", "\n".join([*cells.tolist(), ""])):
         return cells, pd.Series("", cells.index, object)  # Most columns are this plain.
     codes, distinct = pd.factorize(cells)
-    digits, units = np.array([_split(text) for text in distinct], object)[codes].T
+    digits, units = np.array([split_cell(text) for text in distinct], object)[codes].T
     return pd.Series(digits, cells.index, object), pd.Series(units, cells.index, object)
 
 
@@ -66,7 +63,7 @@ def common_unit(units: pd.Series) -> str:
     """Return the commonest unit. Unless it is a currency, it must be commoner than none."""
     counts = units.value_counts()
     unit = next((unit for unit in counts.index if unit), "")
-    return unit if unit and (counts[unit] >= counts.get("", 0) or is_currency(unit)) else ""
+    return unit if counts.get(unit, 0) >= counts.get("", 0) or is_currency(unit) else ""
 
 
 def decimal_marks(digits: pd.Series) -> set[str]:
@@ -94,8 +91,8 @@ def choose_decimal(column: Column, digits: pd.Series, others: set[str], mark: st
         return own.pop() if own else "comma" * (others == {"comma"})
     small = "point" if "." in found[0] else "comma"
     # Prices rarely have three decimals, and "950" beside "1.200" suggests thousands.
-    is_price = bool(column.unit) and is_currency(column.unit)
-    if len(others) == 1 and not (is_price and others == {small} != {column.style}):
+    is_price = is_currency(column.unit)
+    if len(others) == 1 and not (is_price and small in others):
         return next(iter(others))
     if column.style == small:
         return small
@@ -115,13 +112,21 @@ def choose_decimal(column: Column, digits: pd.Series, others: set[str], mark: st
     return likely
 
 
-def numbers(column: Column, digits: pd.Series, units: pd.Series) -> pd.Series:
-    """Return the numbers, and NaN for a cell in another style or unit than the column's."""
-    style = column.style or "point"
+def numbers(digits: pd.Series, style: str) -> pd.Series:
+    """Return the numbers, and NaN for digits that do not fit the style."""
     text = "\n".join(digits.tolist())
-    if re.search(r"[, ']|^$|\.\d+\." if style == "point" else r"[. ']|^$|,\d+,", text, re.M):
-        text = re.sub(f"(?m)^(?!{_NUMBER[style]}$).*$", "nan", text)
+    if re.search(r"(?m)[. ']|^$|,\d+," if style == "comma" else r"(?m)[, ']|^$|\.\d+\.", text):
+        text = re.sub(f"(?m)^(?!{_NUMBER[style or 'point']}$).*$", "nan", text)
     text = text.translate(str.maketrans(",", ".", ". '" if style == "comma" else ", '"))
-    values = pd.Series(np.array(text.split("\n"), object)[: len(digits)], digits.index, float)
-    bare_fits = values == 0 if _SCALE.search(column.unit) else True
-    return values.where((units == column.unit) | ((units == "") & bare_fits))
+    return pd.Series(np.array(text.split("\n"), object)[: len(digits)], digits.index, float)
+
+
+def check_units(column: Column, cells: pd.Series, digits: pd.Series, units: pd.Series) -> None:
+    odd = (digits != "") & (units != column.unit)
+    odd &= (units != "") | ((digits != "0") & bool(_SCALE.search(column.unit)))
+    if odd.any():
+        others = "the model was fitted to cells" if column.span else "most of its cells come"
+        raise ValueError(
+            f"column {column.name!r} has {cells[odd.idxmax()]!r} in row {odd.idxmax()}, but {others} "
+            f"with {column.unit or 'no unit'}; write all alike, or fit with --categorical"
+        )

@@ -77,8 +77,8 @@ def _find_header(rows: Grid, wanted: set[str]) -> int | None:
         places = [place for place, cell in enumerate(row) if fold(cell) in wanted]
         if places and not (index and sum(map(amounts.is_amount, row)) >= len(row) / 2):
             # A name stands once in its column, but a value comes again.
-            others = (other for other in rows[index:][:1000] if len(other) == len(row))
-            if not any(other != row and other[places[0]] == row[places[0]] for other in others):
+            others = [o for o in rows[:1000] if len(o) == len(row) and o != row and any(o[1:])]
+            if any(all(other[place] != row[place] for other in others) for place in places):
                 ranked.append((len(places), sum(map(bool, row)), -index))
     return -max(ranked)[2] if ranked else None
 
@@ -98,12 +98,17 @@ def _are_row_names(rows: Grid, separator: str | None) -> bool:
 
 def _is_header(first: list[str], rest: Grid, form: Format) -> bool:
     """Return whether the columns of numbers start with words."""
-    gaps, heads = MISSING | set(map(str.casefold, form.missing)), []
+    gaps, heads, words = MISSING | set(map(str.casefold, form.missing)), [], 0
     for head, *cells in zip(first, *(rest or [first]), strict=False):
-        fits = [amounts.is_amount(cell) for cell in cells if cell.casefold() not in gaps]
-        if fits and np.mean(fits) > 0.9 and head.casefold() not in gaps:
+        below = [amounts.split_cell(cell) for cell in cells if cell.casefold() not in gaps]
+        if (
+            below
+            and np.mean([bool(digits) for digits, _ in below]) > 0.9
+            and head.casefold() not in gaps
+        ):
+            digits, unit = amounts.split_cell(head)
+            words += not digits or unit not in ("", below[0][1])
             heads.append(head)
-    words = sum(not amounts.is_amount(head) for head in heads)
     # Years, and numbers in even steps, are often names.
     steps = np.diff([int(head) for head in heads]) if all(map(str.isdecimal, heads)) else []
     counts = len(steps) > 1 and len(set(steps)) == 1 and steps[0] > 0

@@ -12,12 +12,12 @@ _NUMERIC = re.compile(r"^(\d\d?)[/.-](\d\d?)[/.-](\d\d|\d{4})\b")
 _SHORT_YEAR = re.compile(rf"(?i)(\d[- /.]*{_MONTH}|^{_MONTH}[- /.]+\d\d?\b)[- /.,]*(\d\d)\b(?!:)")
 # pandas would also take much that is no date, and swap a month of 13 with the day.
 _DATE = re.compile(
-    r"(?i)\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d.*|\d{4}[-/](0[1-9]|1[0-2])|(0[1-9]|1[0-2])/\d{4}"
+    r"(?i)\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?(\D.*)?|\d{4}[-/](0[1-9]|1[0-2])|(0[1-9]|1[0-2])/\d{4}"
     rf"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T ]\d.*|\d{{6}})?|(?=.*\d{{4}})(.*[\W\d])?{_MONTH}.*"
 )
 _ZONE = re.compile(r"((?::\d\d|T\d{6})[.\d]*(?: ?[AP]M)?) ?(?:Z|UTC|[A-Z]{2,3}T|[-+]\d\d:?\d*)$")
 _CLOCK = r"(?i)^(\d\d?)(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.](\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)?$"
-_PLACES = {"day-first": (3, 2, 1), "month-first": (3, 1, 2), "year-first": (1, 2, 3)}
+ORDERS = {"day-first": (3, 2, 1), "month-first": (3, 1, 2), "year-first": (1, 2, 3)}
 
 
 def hours(cells: pd.Series) -> pd.Series:
@@ -54,7 +54,7 @@ def _with_full_year(text: str, order: str) -> str:
         return year if len(year) > 2 else ("19" if int(year) >= 40 else "20") + year.zfill(2)
 
     if found := _NUMERIC.match(text):
-        year, month, day = found.group(*_PLACES[order or "day-first"])
+        year, month, day = found.group(*ORDERS[order or "day-first"])
         text = f"{full(year)}-{month:0>2}-{day:0>2}{text[found.end() :]}"
     elif not text[:4].isdigit():
         text = _SHORT_YEAR.sub(lambda found: f"{found[1]} {full(found[2])}", text)
@@ -63,34 +63,28 @@ def _with_full_year(text: str, order: str) -> str:
 
 def choose_order(column: Column, cells: pd.Series) -> str:
     """Return the order of day, month and year that the dates show, or else the training rows."""
-    parts, usual = cells.drop_duplicates().str.extract(_NUMERIC).dropna().astype(int), column.style
-    if parts.empty:
+    short = cells.drop_duplicates().str.extract(f"({_NUMERIC.pattern})")[0].dropna()
+    short, usual = short.drop_duplicates(), column.style
+    if short.empty:
         return usual
-    first, second, last = parts[0], parts[1], parts[2]
-    if last.max() <= 31 and second.max() <= 12 and usual in ("", "year-first"):
-        # Years vary less than days do, and hyphens are usual where the year is first.
-        if usual or np.ptp(first) < np.ptp(last) or "-" in cells[parts.index[0]][:3]:
-            return usual or _refuse(column, cells[parts.index], "year", ", --dates year-first")
-    if max(first.max(), second.max()) <= 12:
-        unclear = cells[parts.index[first != second]]
-        return (
-            usual
-            if usual in ("day-first", "month-first") or unclear.empty
-            else _refuse(column, unclear, "day")
+    readings = pd.DataFrame({order: days_of_text(short, order) for order in ORDERS})
+    spans = (readings.max() - readings.min()).to_numpy()
+    # A short year comes last, unless there are hyphens or the dates would then lie further apart.
+    if "-" not in short.iloc[0] and usual != "year-first" and (spans[2] >= spans[:2]).any():
+        readings["year-first"] = np.nan
+    best = readings.loc[:, readings.count() == readings.count().max()]
+    unclear = best.nunique(axis=1) > 1
+    if usual in best or (best.shape[1] > 1 and not unclear.any()):
+        return usual if usual in best else ""
+    if unclear.any():
+        raise ValueError(
+            f"column {column.name!r} has {short[unclear.idxmax()]!r} in row {unclear.idxmax()}, and "
+            f"no date shows which is the day; give --dates {' or --dates '.join(best)}"
         )
-    order = "day-first" if (first > 12).sum() >= (second > 12).sum() else "month-first"
-    if first.max() > 31 >= last.max():
-        return "year-first"
-    if usual not in ("", order) and (np.maximum(first, second) <= 12).any():
+    order = best.columns[0]
+    if usual and readings[usual].notna().any():
         raise ValueError(
             f"column {column.name!r} has some {order} dates, but the model was fitted to {usual} "
             f"ones; mend them, or give --dates {order} if all are so"
         )
     return order
-
-
-def _refuse(column: Column, cells: pd.Series, part: str, more: str = "") -> str:
-    raise ValueError(
-        f"column {column.name!r} has {cells.iloc[0]!r} in row {cells.index[0]}, and no date shows "
-        f"which is the {part}; give --dates day-first{more} or --dates month-first"
-    )

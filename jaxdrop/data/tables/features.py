@@ -59,9 +59,8 @@ def describe(parser: Parser, column: Column, keep: bool = False, counts: bool = 
     if column.kind == "date":
         notes.append(" to ".join(str(np.datetime64(int(day // 1), "D")) for day in span))
     if column.kind == "number":
-        lowest, others = known.min(), known[known > known.min()]
-        if lowest < 0 and len(known) - len(others) >= 5 and others.min() - lowest > others.std():
-            notes.append(f"if {lowest:g} means missing, give --missing {lowest:g}")
+        if re.search("(?i)date|day|stamp", column.name) and 2e4 < span[0] < span[1] < 6e4:
+            notes.append("if these are a spreadsheet's dates, format them as dates")
         if not parser.typed and re.search(
             r"\n0\d", "\n".join(["", *parser.texts(column.name)[:1000]])
         ):
@@ -80,7 +79,12 @@ def _unused(column: Column, reason: str) -> Column:
 def _is_id(name: str, known: pd.Series, parser: Parser, counts: bool) -> bool:
     distinct, whole = known.nunique(), not (known % 1).any()
     # A data frame's index is saved without a name, and after a sort it gives the target away.
-    if _ID.search(name) or (whole and parser.form.header is not False and _INDEX.fullmatch(name)):
+    is_index = _INDEX.fullmatch(name) and whole
+    if (
+        parser.form.header is False
+    ):  # No column has a name, so it must also be long and mostly rise.
+        is_index = is_index and known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7
+    if _ID.search(name) or is_index:
         return distinct > 0.9 * len(known)
     if not whole or distinct < len(known) or distinct <= 10 or known.between(1800, 2100).all():
         return False
@@ -91,15 +95,18 @@ def _is_id(name: str, known: pd.Series, parser: Parser, counts: bool) -> bool:
 
 
 def wild_cells(known: pd.Series) -> tuple[pd.Series, list[str]]:
-    """Return the cells that a wide gap parts from all the others, and a note if there are any."""
-    low, middle, high = np.quantile(known, [0.1, 0.5, 0.9], method="nearest")
-    distances = np.abs(known.to_numpy() - middle)
-    ranked = np.sort(distances)
+    """Return the cells that a wide gap parts from all the others, and notes about them."""
+    distinct = np.unique(known)
+    low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="lower")
+    ranked = np.sort(np.abs(distinct - middle))
     past_gap = ranked[1:][(ranked[1:] > 3 * ranked[:-1]) & (ranked[1:] > 8 * (high - low))]
-    if high == low or not len(past_gap):
-        return known[:0], []
-    wild = known[distances >= past_gap[0]]
-    return wild, [f"wild cells such as {wild.iloc[0]:g} in {list_rows(wild.index)}"]
+    wild = known[(known - middle).abs() >= past_gap.min(initial=np.inf)]
+    wild = wild if high > low and len(wild) <= len(known) / 5 else known[:0]
+    notes = [f"wild cells such as {cell:g} in {list_rows(wild.index)}" for cell in wild[:1]]
+    lowest, others = distinct[0], known[known > distinct[0]]
+    if lowest < 0 and len(known) - len(others) >= 5 and others.min() - lowest > others.std():
+        notes.append(f"if {lowest:g} means missing, give --missing {lowest:g}")
+    return wild, notes
 
 
 def _describe_categories(parser: Parser, column: Column, keep: bool) -> Column:
@@ -109,7 +116,9 @@ def _describe_categories(parser: Parser, column: Column, keep: bool) -> Column:
     notes = [f"{gaps:,} missing"] * (gaps > 0)
     if cells.nunique() > len(counts):
         notes.append(f"{cells.nunique():,} spellings, which --literal would keep apart")
-    if not keep and (numeric := [cell for cell in cells[:1000] if re.match(r"[-+]?\d", cell)]):
+    if not (keep or parser.typed) and (
+        numeric := [cell for cell in cells[:1000] if re.match(r"[-+]?\d", cell)]
+    ):
         notes.append(f"cells such as {numeric[0]!r} are read as text, not as numbers")
     names_rows = _INDEX.fullmatch(column.name) and parser.form.header and len(counts) == len(cells)
     if cells.empty:

@@ -37,23 +37,21 @@ class Parser:
             return cells
         return cells.astype(object).map(as_text).astype(object).where(cells.notna(), "")
 
-    def _present(self, name: str, missing: set[str], limit: int | None = None) -> pd.Series:
+    def _present(self, name: str, missing: set[str]) -> pd.Series:
         cells = self.texts(name)
-        codes = missing | {code.strip().casefold() for code in self.form.missing}
-        cells = cells[[cell.casefold() not in codes for cell in cells.tolist()]]
-        return cells.iloc[:: 1 + len(cells) // limit] if limit else cells
+        codes = {"", *missing, *(code.strip().casefold() for code in self.form.missing)}
+        return cells[[cell.casefold() not in codes for cell in cells.tolist()]]
 
     def labels(self, column: Column) -> pd.Series:
         """Return the cells of a column of categories, without those that are missing."""
-        cells = self._present(column.name, {""})
-        if column.literal or (self.typed and not column.levels):
-            return cells
-        distinct = {*cells.unique(), *column.levels}
-        # Beside a plus, a minus is a value. Beside EU or US, so is NA.
-        values = {*column.levels, *column.rare, "-" * ("+" in distinct)}
-        if not column.levels and any(re.fullmatch("(?!NA|NO)[A-Z]{2}", cell) for cell in distinct):
-            values.add("na")
-        return self._present(column.name, MISSING - values | {""})
+        if not column.levels and (column.literal or self.typed):
+            return self._present(column.name, set())
+        values = {level.casefold() for level in column.levels + column.rare}
+        if not column.levels:  # Beside a plus, a minus is a value. Beside EU or US, so is NA.
+            distinct = self.texts(column.name).unique()
+            values |= {"-" for cell in distinct if cell == "+"}
+            values |= {"na" for cell in distinct if re.fullmatch("(?!NA|NO)[A-Z]{2}", cell)}
+        return self._present(column.name, MISSING - values)
 
     def guess(self, name: str) -> Column:
         """Return a column of the kind that its type, or else most of its cells, show."""
@@ -64,17 +62,16 @@ class Parser:
             dated = stated == "string" and self.cells[name].dropna().str.match(r"\d{4}-\d\d-\d\d")
             kind = "date" if np.all(dated) else _KINDS.get(stated, "category")
             return Column(name, kind, zone=zone * bool(re.fullmatch(r"[\w/+:-]+", zone)))
-        cells = self._present(name, MISSING | _NO_VALUE, _SAMPLE)
+        cells = self._present(name, MISSING | _NO_VALUE)
+        cells = cells.iloc[:: 1 + len(cells) // _SAMPLE]
         digits, units = amounts.split(cells)
         unit = amounts.common_unit(units)
         # Other currencies are errors, but 1st, 2nd and 3rd are no numbers at all.
-        alike = units.isin(["", unit]) | bool(unit and amounts.is_currency(unit))
+        alike = units.isin(["", unit]) | amounts.is_currency(unit)
         is_ordinal = cells.nunique() <= 10 and units[~alike].any() and unit
         fits = {"number": (digits != "") & alike & (not is_ordinal)}
         if not fits["number"].all() or (len(cells) and re.match(r"\d{8}", cells.iloc[0])):
-            by_order = (
-                dates.days_of_text(cells, o) for o in ("day-first", "month-first", "year-first")
-            )
+            by_order = [dates.days_of_text(cells, order) for order in dates.ORDERS]
             is_date = pd.concat(by_order, axis=1).notna().any(axis=1)
             fits = {"date": is_date, **fits, "time": dates.hours(cells).notna()}
         kind = max(fits, key=lambda kind: fits[kind].sum())
@@ -82,7 +79,7 @@ class Parser:
         good, odd = cells[fits[kind]], cells[~fits[kind]]
         few = odd.nunique() <= 10 or len(odd) <= 0.1 * len(cells)
         if few and (len(odd) < len(good) or good.nunique() > 10):
-            return Column(name, kind, unit=unit * (kind == "number"), zone="")
+            return Column(name, kind, zone="UTC" if good.iloc[0].endswith("Z") else "")
         return Column(name, "category")
 
     def measure(self, column: Column) -> tuple[Column, pd.Series]:
@@ -98,10 +95,10 @@ class Parser:
         else:
             column, values = self._parse(column, self._present(column.name, MISSING | _NO_VALUE))
         if len(bad := values.index[~np.isfinite(values)]):
-            cell, unit = self.texts(column.name)[bad[0]], column.unit and f" in {column.unit}"
+            cell = self.texts(column.name)[bad[0]]
             options = f", give --missing={cell!r}, or fit with --categorical {column.name!r}"
             raise ValueError(
-                f"column {column.name!r} holds {column.kind}s{unit}, but row {bad[0]} has "
+                f"column {column.name!r} holds {column.kind}s, but row {bad[0]} has "
                 f"{cell!r}; mend it{options * (not self.typed)}"
             )
         if column.kind == "number" and self.form.missing:  # The code -200 is -200,0 too.
@@ -116,13 +113,16 @@ class Parser:
             order = self.form.dates or dates.choose_order(column, cells)
             return column._replace(style=order), dates.days_of_text(cells, order, column.zone)
         digits, units = amounts.split(cells)
-        unit, found = amounts.unit_key(column.unit or column.sign or ""), amounts.common_unit(units)
-        column = column._replace(unit=unit or found * bool(found and amounts.is_currency(found)))
+        unit, found = amounts.singular(column.unit or column.sign or ""), amounts.common_unit(units)
+        is_fitted = column.span is not None
+        column = column._replace(
+            unit=unit if unit or (is_fitted and not amounts.is_currency(found)) else found
+        )
+        amounts.check_units(column, cells, digits, units)
         style = self.form.decimal or amounts.choose_decimal(
             column, digits, self._decimal_marks, self.form.separator
         )
-        column = column._replace(style=style)
-        return column, amounts.numbers(column, digits, units)
+        return column._replace(style=style), amounts.numbers(digits, style)
 
     @functools.cached_property
     def _decimal_marks(self) -> set[str]:

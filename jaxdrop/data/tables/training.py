@@ -1,5 +1,6 @@
 """A table to learn from: its target, the rows that have one, and their groups and times."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -19,9 +20,8 @@ from jaxdrop.data.tables.schema import Schema
 
 MAX_CLASSES = 1000
 _FEW_INTEGERS = 10  # A target with no more is taken for classes.
-_SUMMARY = re.compile(
-    r"(?im)^(.*\b(sub-?)?totals?\b.*|(sum|summe|gesamt|average|avg|mean|median|min|max|count):?)$"
-)
+_TOTAL = r"(grand |sub-?)?totals?|totale|sum|summe|gesamt|average|avg|mean|median"
+_SUMMARY = re.compile(rf"(?i)^(({_TOTAL}|min|max|count):?|.*\b(sub)?total\b.*)$")
 
 
 class Table(NamedTuple):
@@ -106,26 +106,38 @@ def read_training_table(
 
 def _summary_rows(parser: Parser, target: Column) -> pd.Index:
     """Return the rows that sum up others, as a spreadsheet's last rows often do."""
-    cells, labelled, once = parser.cells, set(), set()
-    for name in () if parser.typed else cells.columns.drop(target.name):
-        text = "\n".join(cells[name].tolist())
-        if re.search("[^-\n.,0-9]", text) and _SUMMARY.search(text):
-            labels = cells[name][cells[name].str.match(_SUMMARY)]
-            labelled |= set(labels.index)
-            once |= set(labels.drop_duplicates(keep=False).index)
-    found = cells.index[np.minimum.accumulate(cells.index.isin(once)[::-1])[::-1]]
-    if target.kind == "number":
-        y = parser.measure(target)[1].drop(found).dropna()
-        is_label = y.index.isin(labelled)
-        # A subtotal is the sum of the rows since the last, and a total may have no label.
-        blocks = y.mask(is_label).groupby(np.cumsum(is_label) - is_label)
-        sums = is_label & np.isclose(blocks.transform("sum"), y) & (blocks.transform("count") > 1)
-        y = y[~sums] if sums.sum() >= is_label.sum() / 2 else y
-        varied = y.nunique() > _FEW_INTEGERS or (len(y) > 5 and (y % 1).any())
-        if varied and np.isclose(y.sum(), 2 * y[top := y.abs().idxmax()], rtol=1e-4):
-            y = y.drop(top) if top == y.index[-1] or top in labelled else y
-        found = found.union(blocks.obj.index.difference(y.index))
-    return found
+    labels: dict[int, str] = {}
+    for _, cells in () if parser.typed else parser.cells.items():
+        if re.search("[a-zA-Z]", "".join(cells.tolist())):
+            labels |= cells[
+                cells.isin([cell for cell in cells.unique() if _SUMMARY.match(cell)])
+            ].to_dict()
+    # A label that comes again is a category, and "Max" alone may be a name.
+    once, rows = pd.Series(labels, dtype=object).drop_duplicates(keep=False), parser.cells.index
+    last = list(itertools.takewhile(once.__contains__, rows[::-1]))
+    found = pd.Index(last if once[last].str.fullmatch(f"(?i)({_TOTAL}):?").any() else [], int)
+    if target.kind != "number":
+        return found.sort_values()
+    y = Parser(parser.cells.drop(found), parser.form, parser.typed).measure(target)[1].dropna()
+    # A subtotal is the sum of the rows since the last one.
+    labelled = y.index.isin([row for row, label in labels.items() if "total" in label.lower()])
+    blocks = y.mask(labelled).groupby(np.cumsum(labelled) - labelled)
+    sums = labelled & np.isclose(blocks.transform("sum"), y) & (blocks.transform("count") > 1)
+    if sums.sum() >= labelled.sum() / 2:
+        found, y = found.union(y.index[sums]), y[~sums]
+    # A total is the sum of all other rows, and may have no label if it is the last.
+    if (
+        len(y) > 5
+        and not _are_classes(y)
+        and np.isclose(y.sum(), 2 * y[top := y.abs().idxmax()], rtol=1e-4)
+    ):
+        found = found.union([top] if top == y.index[-1] or top in labels else [])
+    return found.astype(int).sort_values()
+
+
+def _are_classes(y: pd.Series) -> bool:
+    """Return whether a target is a few whole numbers that come again."""
+    return y.nunique() <= min(_FEW_INTEGERS, max(2, len(y) - 1)) and not (y % 1).any()
 
 
 def _targets(
@@ -135,7 +147,7 @@ def _targets(
     name, note = column.name, ""
     if task == "regression" or (task is None and column.kind == "number"):
         keys = parser.measure(column._replace(kind="number"))[1].dropna()
-        if len(keys) and (task or keys.nunique() > _FEW_INTEGERS or (keys % 1).any()):
+        if len(keys) and (task or not _are_classes(keys)):
             return keys, (), ", ".join(["regression", *wild_cells(keys)[1]])
         cells = parser.texts(name)[keys.index]
         note = "; they are whole numbers, so --task regression may suit too" * (keys.nunique() > 2)
