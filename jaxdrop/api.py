@@ -25,6 +25,7 @@ from jaxdrop.keys import stratified_keys
 from jaxdrop.models.evaluate import activations, apply, sample_masks
 from jaxdrop.nets.activations import Activation
 from jaxdrop.nets.dense import Dense, LayerNorm
+from jaxdrop.nets.embedding import PiecewiseLinear
 from jaxdrop.nets.images import Conv, Flatten, MaxPool, MeanPool
 from jaxdrop.nets.layers import Layer, Moments
 from jaxdrop.nets.nested import Nested, Residual
@@ -70,6 +71,7 @@ __all__ = [
     "Nested",
     "Net",
     "Noise",
+    "PiecewiseLinear",
     "PointForecast",
     "Poisson",
     "Probabilities",

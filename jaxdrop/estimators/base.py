@@ -1,39 +1,36 @@
-"""What both estimators do: scale, hold out rows, choose a rate and a length, train, calibrate."""
+"""What both estimators do: cross-validate a few settings, calibrate, and train the final nets."""
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from jaxdrop.calibration import conformal_threshold
-from jaxdrop.checks import AnyArray, check_count, check_positive, check_rate
-from jaxdrop.data import Rows, center_and_scale, split
-from jaxdrop.ensemble.join import join
-from jaxdrop.ensemble.result import Ensemble
-from jaxdrop.ensemble.sampled import sample_ensemble
+from jaxdrop.checks import check_count, check_positive, check_rate
+from jaxdrop.data.tables import Column
+from jaxdrop.ensemble.members import Stratified
+from jaxdrop.ensemble.sampled import sample_members
+from jaxdrop.estimators import inputs, recipe
+from jaxdrop.estimators.inputs import Examples
+from jaxdrop.estimators.rows import Matrix, dense, draw, hold_out, make_folds
+from jaxdrop.estimators.scaling import Scaling
+from jaxdrop.estimators.search import Answers, Trial, concatenate, cross_validate
+from jaxdrop.estimators.trainer import Trainer, training
 from jaxdrop.heads import Head
 from jaxdrop.nets.nested import Params
-from jaxdrop.nets.net import Net, init, mlp
+from jaxdrop.nets.net import Net, mlp
 from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
-from jaxdrop.training.train import train
 
-MIN_ROWS = 60  # with fewer, no rows are held out
-_MAX_HELD_OUT = 4000
-_SAMPLE = 512
-_PREDICTED = 16_640  # The ensembles of all nets are in memory for this many rows at a time.
-_FOLDS = 4
-_PLENTY = 4096  # with this many rows, one fold is enough
-_UNTUNED_UPDATES = 500
+MIN_ROWS = 60  # With fewer, no rows are held out.
+_NETS = 4
+_CELLS = 2**23  # No sample of rows, and no array of members' outputs, holds more values.
 
 
 class DropoutEstimator(BaseEstimator, Storable):
@@ -44,17 +41,29 @@ class DropoutEstimator(BaseEstimator, Storable):
         rate: The probability of dropping a hidden unit, or several to choose from. By default
             the estimator's `RATES`.
         activation: As in `mlp`.
-        updates: The length of the learning-rate schedule; held-out rows say where on it to stop.
-            By default it grows with the data, from 1,500 to 20,000.
-        learning_rate: Adam's, at the start of its cosine schedule.
+        updates: The length of the longest training to try. By default it grows with the data,
+            from 400 to 20,000.
+        learning_rate: The highest of the schedule.
         members: How many sub-networks of each net a prediction averages.
-        conformal_fraction: The share of rows that is kept only for sets and intervals.
+        conformal_fraction: The share of rows that is kept only for sets and intervals, which gives
+            the exact guarantee of split conformal prediction. With 0 they come from the folds.
         random_state: Decides the held-out rows, the weights and the masks.
+        progress: Whether a long fit shows a progress bar. By default, in terminals and notebooks.
     """
 
-    RATES: ClassVar[tuple[float, ...]]
+    # Clean targets want a low rate and a long run, and noisy ones the opposite.
+    RATES: ClassVar[tuple[float, ...]] = (0.005, 0.1, 0.3)
     _head: ClassVar[Head]
     _loss: ClassVar[RowLoss | None] = None
+
+    # An estimator that version 0.1 saved lacks these attributes, and predicts as it did with them.
+    progress: bool | None = None
+    columns_: tuple[Column, ...] | None = None
+    stratified_: Stratified = "blocks"
+
+    @functools.cached_property
+    def scaling_(self) -> Scaling:
+        return Scaling(self.center_, self.scale_)
 
     def __init__(
         self,
@@ -63,10 +72,11 @@ class DropoutEstimator(BaseEstimator, Storable):
         rate: float | Sequence[float] | None = None,
         activation: str = "relu",
         updates: int | None = None,
-        learning_rate: float = 5e-3,
-        members: int = 64,
-        conformal_fraction: float = 0.15,
+        learning_rate: float = 0.015,
+        members: int = 32,
+        conformal_fraction: float = 0.0,
         random_state: int | np.random.RandomState | None = 0,
+        progress: bool | None = None,
     ) -> None:
         self.hidden = hidden
         self.rate = rate
@@ -76,72 +86,95 @@ class DropoutEstimator(BaseEstimator, Storable):
         self.members = members
         self.conformal_fraction = conformal_fraction
         self.random_state = random_state
+        self.progress = progress
 
-    def _read(self, ensemble: Ensemble) -> tuple[AnyArray, ...]:
-        """Return the arrays of an ensemble that `_calibrate` needs."""
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = not hasattr(self, "center_")
+        return tags
+
+    def _summarize(self, outputs: np.ndarray) -> Answers:
+        """Return what the outputs, by net, member and row, say before they are calibrated."""
         raise NotImplementedError
 
-    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
-        """A score to minimise, and the calibration that these held-out predictions call for."""
+    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, Any]:
+        """Return a loss, and the calibration that these held-out predictions call for."""
         raise NotImplementedError
 
-    def _allow_for_averaging(self, x: np.ndarray) -> None:
-        """Adjust `calibration_`, which was fitted to single nets, to their average."""
-
-    def _conformal_scores(self, rows: Rows) -> AnyArray:
+    def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
+        """Keep the conformal scores of held-out predictions."""
         raise NotImplementedError
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, outputs: int) -> None:
-        rates = self._checked_rates()
+    def _answer(self, predicted: Answers, coverage: float) -> Answers:
+        """Return the calibrated predictions, with their sets or intervals."""
+        raise NotImplementedError
+
+    def _merge(self, answers: Answers) -> Answers:
+        """Return one answer from those on axis 0, which are for several versions of the rows."""
+        raise NotImplementedError
+
+    def _scale_targets(self, examples: Examples) -> Examples:
+        return examples
+
+    def _fit(self, examples: Examples, outputs: int) -> None:
+        settings = self._settings(len(examples.y))
         self.seed_ = int(check_random_state(self.random_state).randint(2**30))
-        rest, conformal = Rows(x, y), None
-        tuned = len(x) >= MIN_ROWS
-        if tuned and (count := min(math.ceil(self.conformal_fraction * len(x)), _MAX_HELD_OUT)):
-            rest, conformal = split(self.seed_, rest, count)
-        self._fit_scales(rest)
-        rest = self._scaled_rows(rest)
+        self.stratified_, self.calibration_, self.conformal_scores_ = True, 1.0, np.empty(0)
+        is_tuned, conformal = len(examples.y) >= MIN_ROWS, None
+        if is_tuned and (count := math.ceil(self.conformal_fraction * len(examples.y))):
+            parts = hold_out(self.seed_, count, len(examples.y), examples.groups, examples.times)
+            examples, conformal = map(examples.take, parts)
 
-        if tuned:
-            tried = [self._cross_validate(rest, outputs, rate, len(x)) for rate in rates]
-            _, self.calibration_, self.rate_, self.params_ = min(tried, key=lambda each: each[0])
-        else:
-            self.calibration_, self.rate_ = 1.0, rates[len(rates) // 2]
-            self.params_ = [self._train(rest, self._net(outputs, self.rate_), len(x), fold=0)]
-        self.net_ = self._net(outputs, self.rate_)
-        self._allow_for_averaging(rest.x[:_SAMPLE])
-        self.conformal_scores_ = np.empty(0)
-        if conformal is not None:
-            self.conformal_scores_ = np.asarray(self._conformal_scores(conformal))
-
-    def _cross_validate(
-        self, rows: Rows, outputs: int, rate: float, total: int
-    ) -> tuple[float, float, float, list[Params]]:
-        """A score, a calibration, the rate and the nets, each stopped early on its own fold."""
-        net, order = (
-            self._net(outputs, rate),
-            np.random.default_rng(self.seed_).permutation(len(rows.x)),
-        )
-        folds = np.array_split(order, _FOLDS)
-        if total >= _PLENTY:
-            folds = [folds[0][:_MAX_HELD_OUT]]
-        nets, predicted = [], []
-        for fold, held in enumerate(folds):
-            nets.append(
-                self._train(rows.take(np.setdiff1d(order, held)), net, total, fold, rows.take(held))
+        x, rows = examples.x, np.arange(len(examples.y))
+        sample = dense(x[draw(examples.weights, min(8192, _CELLS // x.shape[1]))])
+        self.scaling_ = Scaling.fit(x, sample)
+        embedding = recipe.embedding(self.scaling_.apply(sample), len(rows))
+        build = functools.partial(self._net, embedding, outputs)
+        scaled = self._scale_targets(examples)
+        with training(
+            scaled, self.scaling_, type(self)._loss, self.learning_rate, self.progress
+        ) as trainer:
+            best = self._search(trainer, build, settings) if is_tuned else None
+            self.rate_, self.updates_ = best.setting if best else settings[len(settings) // 2]
+            self.net_ = build(self.rate_)
+            trainer.expect(_NETS * self.updates_)
+            train = functools.partial(
+                trainer.train, net=self.net_, updates=self.updates_, rows=rows
             )
-            predicted.append(self._sampled(net, nets[-1:], rows.x[held]))
-        y = rows.y[np.concatenate(folds)]
-        score, calibration = self._calibrate(
-            jax.tree.map(lambda *p: np.concatenate(p), *predicted), y
-        )
-        # A few rows can call for an extreme correction, so trust them by their number.
-        return score, calibration ** (len(y) / (len(y) + 20)), rate, nets
+            self.params_ = list(trainer.pool.map(train, range(self.seed_, self.seed_ + _NETS)))
+        if conformal is not None:
+            self._keep_scores(self._sample(self.net_, self.params_, conformal.x), conformal.y)
+        elif best is not None:
+            self._keep_scores(best.predicted, examples.y[best.rows])
 
-    def _net(self, outputs: int, rate: float) -> Net:
-        traced = jnp.float32(rate)
-        return mlp(self.hidden, outputs, rate=traced, activation=self.activation, head=self._head)
+    def _search(
+        self, trainer: Trainer, build: Callable[[float], Net], settings: list[recipe.Setting]
+    ) -> Trial:
+        """Return the best setting's trial, and keep the calibration that it calls for."""
+        x, y, weights, groups, times = trainer.examples
+        folds = make_folds(self.seed_, y.reshape(len(y), -1)[:, 0], groups, times)
 
-    def _checked_rates(self) -> list[float]:
+        def run(setting: recipe.Setting, number: int) -> Answers:
+            net, fold = build(setting.rate), folds[number]
+            params = trainer.train(self.seed_ + _NETS + number, net, setting.updates, fold.train)
+            return self._sample(net, [params], x[fold.held])
+
+        def judge(trial: Trial) -> tuple[float, Any]:
+            # One wild cell must not decide the setting.
+            counts = weights[trial.rows] * np.where(trial.predicted["is_wild"], 1e-6, 1)
+            chosen = draw(counts, min(8 * len(counts), 50_000))
+            predicted = {name: values[chosen] for name, values in trial.predicted.items()}
+            loss, calibration = self._calibrate(predicted, y[trial.rows[chosen]])
+            # A few rows can call for an extreme correction, so trust them by their number.
+            return loss, calibration ** (len(counts) / (len(counts) + 20))
+
+        best = cross_validate(trainer, settings, folds, run, lambda trial: judge(trial)[0], _NETS)
+        self.calibration_ = judge(best)[1]
+        return best
+
+    def _settings(self, rows: int) -> list[recipe.Setting]:
+        """Return the default rates with a length each, or the given rates at every length."""
         rates = np.atleast_1d(self.RATES if self.rate is None else self.rate).tolist()
         for rate in rates or [self.rate]:
             check_rate("rate", rate)
@@ -152,68 +185,55 @@ class DropoutEstimator(BaseEstimator, Storable):
             raise ValueError(
                 f"conformal_fraction must be from 0 to 0.5, got {self.conformal_fraction}"
             )
-        return rates
+        lengths = recipe.lengths_to_try(self.updates, rows)
+        if self.rate is None and len(rates) == len(lengths):
+            return list(map(recipe.Setting, rates, lengths))
+        return [recipe.Setting(rate, length) for rate in rates for length in lengths]
 
-    def _fit_scales(self, rows: Rows) -> None:
-        self.center_, self.scale_ = center_and_scale(rows.x)
+    def _net(self, embedding: recipe.PiecewiseLinear, outputs: int, rate: float) -> Net:
+        traced = np.asarray(rate, np.float32)  # All rates then share their compiled code.
+        net = mlp(self.hidden, outputs, rate=traced, activation=self.activation, head=self._head)
+        return Net([embedding, *net.layers], net.head) if len(embedding.feature) else net
 
-    def _scaled(self, x: np.ndarray) -> np.ndarray:
-        return ((x - self.center_) / self.scale_).astype(np.float32)
+    def _blocks(self, net: Net, nets: int, x: Matrix) -> list[Matrix]:
+        widest = max(x.shape[1], nets * self.members * net.layers[-1].units)  # type: ignore[attr-defined]
+        size = max(_CELLS // widest, 1)
+        return [x[start : start + size] for start in range(0, x.shape[0], size)]
 
-    def _scaled_rows(self, rows: Rows) -> Rows:
-        return Rows(self._scaled(rows.x), rows.y)
-
-    def _train(
-        self, rows: Rows, net: Net, total: int, fold: int, validation: Rows | None = None
-    ) -> Params:
-        batch_size = 64 if total < 2048 else 256
-        # A few lengths of schedule serve all sizes, so that folds share their compiled loop.
-        usual = int(np.clip(2 ** total.bit_length() // 2, 1500, 20_000))
-        updates = self.updates or (_UNTUNED_UPDATES if total < MIN_ROWS else usual)
-        epochs = math.ceil(updates / math.ceil(len(rows.x) / batch_size))
-        schedule = optax.cosine_decay_schedule(self.learning_rate, updates)
-        init_key, train_key, _ = self._keys(fold)
-        state, _ = train(
-            train_key,
-            net,
-            init(init_key, net, rows.x),
-            rows,
-            optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adam(schedule)),
-            loss=type(self)._loss,
-            epochs=epochs,
-            batch_size=batch_size,
-            validation=validation,
-            patience=None if validation is None else epochs,
-            progress=False,
-        )
-        return state.params
-
-    def _keys(self, fold: int) -> jax.Array:
-        return jax.random.split(jax.random.key(self.seed_ + fold), 3)
-
-    def _sampled(self, net: Net, nets: list[Params], x: np.ndarray) -> tuple[AnyArray, ...]:
-        """`_read` of the ensemble of all these nets' members, for scaled rows, in float64."""
-        keys = [self._keys(fold)[2] for fold in range(len(nets))]
-
-        # A saved estimator's conformal scores belong to these very members.
+    def _sample(self, net: Net, nets: list[Params], x: Matrix) -> Answers:
+        """Return the summary of all these nets' members."""
+        # A saved estimator's conformal scores belong to the members of these very keys.
+        keys = [jax.random.split(jax.random.key(self.seed_ + n), 3)[2] for n in range(len(nets))]
         sample = functools.partial(
-            sample_ensemble, members=self.members, stratified="blocks", keep_blocks=False
+            sample_members, model=net, members=self.members, stratified=self.stratified_
         )
 
-        def read(rows: np.ndarray) -> tuple[AnyArray, ...]:
-            each = [sample(key, net, params, rows) for key, params in zip(keys, nets, strict=True)]
-            return self._read(join(each))
+        def summarize(block: Matrix) -> Answers:
+            scaled = self.scaling_.apply(block)
+            outputs = [sample(key, params=p, x=scaled) for key, p in zip(keys, nets, strict=True)]
+            return self._summarize(np.stack(outputs)) | {"is_wild": self.scaling_.is_wild(scaled)}
 
-        parts = [read(x[start : start + _PREDICTED]) for start in range(0, len(x), _PREDICTED)]
-        return jax.tree.map(lambda *each: np.concatenate(each, dtype=float), *parts)
+        return concatenate(map(summarize, self._blocks(net, len(nets), x)))
 
-    def _features(self, X: ArrayLike) -> np.ndarray:
+    def _predict(self, X: ArrayLike, coverage: float = 0.9) -> Answers:
         check_is_fitted(self, "conformal_scores_")
-        return validate_data(self, X, reset=False)
-
-    def _threshold(self, coverage: float) -> float:
         if not 0 < coverage < 1:
             raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
-        if not len(self.conformal_scores_):
-            return math.inf
-        return float(conformal_threshold(self.conformal_scores_, coverage=coverage))
+
+        def answer(x: np.ndarray) -> Answers:
+            return self._answer(self._sample(self.net_, self.params_, x), coverage)
+
+        def answer_with_guesses(x: np.ndarray) -> Answers:
+            answers, doubted = answer(x), np.flatnonzero(self.scaling_.unknown(x).any(1))
+            for rows in np.split(doubted, range(256, len(doubted), 256)) if len(doubted) else ():
+                versions = self.scaling_.guesses(x[rows])
+                each = answer(versions.reshape(-1, x.shape[1]))
+                by_version = {
+                    k: v.reshape(len(versions), -1, *v.shape[1:]) for k, v in each.items()
+                }
+                for name, values in self._merge(by_version).items():
+                    answers[name][rows] = values
+            return answers
+
+        blocks = self._blocks(self.net_, len(self.params_), inputs.as_features(self, X))
+        return concatenate(answer_with_guesses(dense(block)) for block in blocks)

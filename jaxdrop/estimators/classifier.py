@@ -1,91 +1,196 @@
 """The classifier."""
 
-from typing import Self
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
-from jaxdrop import calibration, metrics
-from jaxdrop.checks import AnyArray
-from jaxdrop.data import Rows
-from jaxdrop.ensemble.result import Ensemble
+from jaxdrop import calibration, information, metrics
+from jaxdrop.estimators import inputs
 from jaxdrop.estimators.base import DropoutEstimator
+from jaxdrop.estimators.search import Answers
 from jaxdrop.heads import Softmax
+
+ClassWeight = Mapping[Any, float] | str | None
+
+_UNCERTAINTIES = ("entropy", "margin", "mutual_information")
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):
-    """A dropout net with calibrated probabilities and conformal sets. See `DropoutEstimator`.
+    """A dropout net with calibrated probabilities, and conformal sets that cover each class.
 
-    After `fit`: `classes_`, `net_`, a list of its `params_`, `rate_`, and the
-    temperature in `calibration_`.
+    `class_weight` is a dict of each class's weight, or "balanced". `DropoutEstimator` has the
+    other settings.
+
+    After `fit`: `classes_`, `net_`, a list of its `params_`, `rate_`, `updates_`, the temperature
+    in `calibration_`, and a data frame's `columns_`. With several targets, `estimators_` has a
+    classifier for each, `predict` a column for each, and the other methods a list.
     """
 
-    RATES = (0.05, 0.25, 0.5)
     _head = Softmax()
+    estimators_: Sequence[Self] = ()
+    # A classifier that version 0.1 saved lacks these, and has one threshold for all classes.
+    class_weight: ClassWeight = None
+    conformal_labels_: np.ndarray | None = None
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train and calibrate on these rows, and return the estimator."""
-        x, y = validate_data(self, X, y)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y must have at least two classes, got one class: {self.classes_[0]}")
-        self._fit(x, labels, len(self.classes_))
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = (128, 128),
+        *,
+        rate: float | Sequence[float] | None = None,
+        activation: str = "relu",
+        updates: int | None = None,
+        learning_rate: float = 0.015,
+        members: int = 32,
+        conformal_fraction: float = 0.0,
+        class_weight: ClassWeight = None,
+        random_state: int | np.random.RandomState | None = 0,
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(
+            hidden,
+            rate=rate,
+            activation=activation,
+            updates=updates,
+            learning_rate=learning_rate,
+            members=members,
+            conformal_fraction=conformal_fraction,
+            random_state=random_state,
+            progress=progress,
+        )
+        self.class_weight = class_weight
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """Train and calibrate on these rows, and return the estimator.
+
+        Args:
+            X: An array, a sparse matrix, or a data frame with any types of column.
+            y: Each row's class, or a column of classes for each target.
+            sample_weight: How much each row counts.
+            groups: Rows of one group are held out together, so that sets hold for new groups.
+            times: Numbers or dates. The later rows are held out, so that sets suit the future.
+        """
+        y, self.estimators_ = inputs.as_targets(self, y, dtype=None), ()
+        if y.ndim > 1 and y.shape[1] > 1:
+            self.estimators_ = [
+                clone(self).fit(X, column, sample_weight, groups=groups, times=times)
+                for column in y.T
+            ]
+            shared = ("n_features_in_", "feature_names_in_", "columns_")
+            vars(self).update({k: v for k, v in vars(self.estimators_[0]).items() if k in shared})
+            self.classes_ = [each.classes_ for each in self.estimators_]
+            return self
+        check_classification_targets(y := column_or_1d(y))
+        classes, labels = np.unique(y, return_inverse=True)
+        examples = inputs.as_examples(self, X, labels, sample_weight, groups, times)
+        present, labels = np.unique(examples.y, return_inverse=True)
+        if len(present) < 2:
+            raise ValueError(f"y must have at least two classes, got one class: {y[0]}")
+        self.classes_ = classes[present]
+        of_class = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=classes[examples.y]
+        )
+        if not (np.isfinite(of_class) & (of_class > 0)).all():
+            raise ValueError(f"class_weight must be positive, got {self.class_weight}")
+        weights = examples.weights * of_class[labels]
+        self._fit(examples._replace(y=labels, weights=weights), len(present))
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable class."""
+        if self.estimators_:
+            return np.column_stack([each.predict(X) for each in self.estimators_])
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> Any:
         """Return the calibrated probabilities, in the order of `classes_`."""
-        return self._predict(self._features(X))[0]
+        return self._pick(X, 0.9, "probabilities")
 
-    def predict_set(self, X: ArrayLike, coverage: float = 0.9) -> np.ndarray:
-        """Return sets that hold the label with this probability, as booleans by row and class."""
-        return self._sets(self.predict_proba(X), coverage)
+    def predict_set(self, X: ArrayLike, coverage: float = 0.9) -> Any:
+        """Return sets that hold each class with this probability, as booleans by row and class."""
+        return self._pick(X, coverage, "sets")
 
-    def predict_uncertainty(self, X: ArrayLike) -> dict[str, np.ndarray]:
+    def predict_uncertainty(self, X: ArrayLike) -> Any:
         """Return the "entropy" and "margin" of `predict_proba`, and the "mutual_information"."""
-        return _scores(*self._predict(self._features(X)))
+        return self._pick(X, 0.9, _UNCERTAINTIES)
 
-    def predict_all(self, X: ArrayLike, coverage: float = 0.9) -> dict[str, np.ndarray]:
+    def predict_all(self, X: ArrayLike, coverage: float = 0.9) -> Any:
         """Return the "probabilities", the "sets" and all of `predict_uncertainty` at once."""
-        probs, information = self._predict(self._features(X))
-        sets = self._sets(probs, coverage)
-        return {"probabilities": probs, "sets": sets, **_scores(probs, information)}
+        return self._pick(X, coverage, ("probabilities", "sets", *_UNCERTAINTIES))
 
-    def _predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logs, information = self._sampled(self.net_, self.params_, self._scaled(x))
-        # In float64: scikit-learn expects rows that sum to 1 that closely.
-        return special.softmax(logs / self.calibration_, axis=1), information
+    def _pick(self, X: ArrayLike, coverage: float, names: str | tuple[str, ...]) -> Any:
+        if self.estimators_:
+            return [each._pick(X, coverage, names) for each in self.estimators_]
+        found = self._predict(X, coverage)
+        found["entropy"] = information.entropy(found["probabilities"])
+        found["margin"] = np.array(metrics.margin(found["probabilities"]), float)
+        return found[names] if isinstance(names, str) else {name: found[name] for name in names}
 
-    def _sets(self, probs: np.ndarray, coverage: float) -> np.ndarray:
-        # A model saved by version 0.1 holds the scores 1 - p, which `conformal_sets` reads too.
-        return calibration.conformal_sets(probs, self._threshold(coverage))
+    def _summarize(self, outputs: np.ndarray) -> Answers:
+        probs, disagreement = _pool(special.softmax(np.concatenate(outputs), axis=-1))
+        return {"logs": np.log(np.maximum(probs, 1e-30)), "mutual_information": disagreement}
 
-    def _read(self, ensemble: Ensemble) -> tuple[AnyArray, ...]:
-        logs = np.log(np.maximum(np.asarray(ensemble.arithmetic), 1e-30))
-        return logs, ensemble.mutual_information
-
-    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
-        logs = predicted[0]
+    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, float]:
+        logs = predicted["logs"]
         # With no row wrong, the best temperature would be 0.
         temperature = max(float(calibration.fit_temperature(logs, y)), 0.5)
         return float(metrics.nll(calibration.apply_temperature(logs, temperature), y)), temperature
 
-    def _conformal_scores(self, rows: Rows) -> AnyArray:
-        return calibration.class_scores(self._predict(rows.x)[0], rows.y)
+    def _probabilities(self, predicted: Answers) -> np.ndarray:
+        # In float64, because scikit-learn expects rows that sum to 1 that closely.
+        return special.softmax(predicted["logs"].astype(float) / self.calibration_, axis=1)
+
+    def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
+        self.conformal_scores_ = calibration.class_scores(self._probabilities(predicted), y)
+        self.conformal_labels_ = y
+
+    def _answer(self, predicted: Answers, coverage: float) -> Answers:
+        probs, scores = self._probabilities(predicted), self.conformal_scores_
+        if not len(scores):
+            threshold = np.inf
+        elif self.conformal_labels_ is None:
+            threshold = calibration.conformal_threshold(scores, coverage=coverage)
+        else:
+            threshold = calibration.group_thresholds(
+                scores, self.conformal_labels_, probs.shape[1], coverage=coverage
+            )
+        return {
+            "probabilities": probs,
+            "sets": np.array(calibration.conformal_sets(probs, threshold)),
+            "mutual_information": predicted["mutual_information"].astype(float),
+        }
+
+    def _merge(self, answers: Answers) -> Answers:
+        probs, among_versions = _pool(answers["probabilities"])
+        return {
+            "probabilities": probs,
+            "sets": answers["sets"].any(0),
+            "mutual_information": answers["mutual_information"].mean(0) + among_versions,
+        }
 
 
-def _scores(probs: np.ndarray, information: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "entropy": np.array(metrics.entropy(probs), float),
-        "margin": np.array(metrics.margin(probs), float),
-        "mutual_information": information,
-    }
+def _pool(probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of the probabilities on axis 0, and the mutual information among them."""
+    mean = probs.mean(0, dtype=float)
+    expected = information.entropy(probs).mean(0, dtype=float)
+    return mean, information.mutual_information(information.entropy(mean), expected)

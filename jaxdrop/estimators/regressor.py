@@ -2,48 +2,59 @@
 
 from typing import Self
 
-import jax
 import numpy as np
-from jaxtyping import Array
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import validate_data
 
 from jaxdrop import calibration
-from jaxdrop.checks import AnyArray
-from jaxdrop.data import Rows
-from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.estimators import inputs, recipe, targets
 from jaxdrop.estimators.base import DropoutEstimator
+from jaxdrop.estimators.inputs import Examples
+from jaxdrop.estimators.search import Answers
 from jaxdrop.heads import Gaussian
-from jaxdrop.nets.nested import Params
+from jaxdrop.heads.gaussian import MIN_STD
 from jaxdrop.training.step import RowLoss
-
-
-def _loss(outputs: Array, y: Array) -> Array:
-    """Its value, which decides when to stop, is the squared error. Its gradient is that of the
-    log-likelihood times the standard deviation, so that rows that fit badly are not given up on
-    (Seitzer et al. 2022)."""
-    fixed = jax.lax.stop_gradient
-    mean, std = Gaussian().split(fixed(outputs))
-    loss = Gaussian().loss(outputs, y[:, None]) * std[:, 0]
-    return (mean[:, 0] - y) ** 2 + (loss - fixed(loss))
 
 
 class DropoutRegressor(RegressorMixin, DropoutEstimator):
     """A dropout net that learns its noise, with conformal intervals. See `DropoutEstimator`.
 
-    After `fit`: `net_`, a list of its `params_`, `rate_`, and the factor on
-    variances in `calibration_`.
+    After `fit`: `net_`, a list of its `params_`, `rate_`, `updates_`, the factor on variances in
+    `calibration_`, and a data frame's `columns_`. With several targets, each answer has an axis
+    for them after the rows.
     """
 
-    RATES = (0.01, 0.1, 0.3)
     _head = Gaussian()
-    _loss = RowLoss(_loss)
+    _loss = RowLoss(recipe.regression_loss)
+    # A regressor that version 0.1 saved lacks these, and has symmetric intervals.
+    target_shape_: tuple[int, ...] = ()
+    floor_: np.ndarray | float = -np.inf
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train and calibrate on these rows, and return the estimator."""
-        x, y = validate_data(self, X, y, y_numeric=True)
-        self._fit(x, np.asarray(y, float), 1)
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """Train and calibrate on these rows, and return the estimator.
+
+        Args:
+            X: An array, a sparse matrix, or a data frame with any types of column.
+            y: Each row's target, or a column for each of several.
+            sample_weight: How much each row counts.
+            groups: Rows of one group are held out together, so that intervals hold for new groups.
+            times: Numbers or dates. The later rows are held out, so that intervals suit the future.
+        """
+        y = inputs.as_targets(self, y, dtype=float)
+        # A lone column gives answers without an axis for it, as a vector does.
+        self.target_shape_ = y.shape[1:] if y.size > len(y) else ()
+        columns = y.reshape(len(y), -1)
+        self._fit(
+            inputs.as_examples(self, X, columns, sample_weight, groups, times), len(columns.T)
+        )
         return self
 
     def predict(
@@ -54,7 +65,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         return (found["mean"], np.sqrt(found["variance"])) if return_std else found["mean"]
 
     def predict_interval(self, X: ArrayLike, coverage: float = 0.9) -> np.ndarray:
-        """Return the two ends of intervals that hold the target with at least this probability."""
+        """Return the two ends of intervals that hold the target with this probability."""
         return self.predict_all(X, coverage)["intervals"]
 
     def predict_uncertainty(self, X: ArrayLike) -> dict[str, np.ndarray]:
@@ -64,50 +75,71 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def predict_all(self, X: ArrayLike, coverage: float = 0.9) -> dict[str, np.ndarray]:
         """Return the "mean", the "intervals" and all of `predict_uncertainty` at once."""
-        mean, *parts = self._predict(self._features(X))
-        # In float64: a target such as a timestamp has more digits than JAX would keep.
-        mean = self.target_center_ + self.target_scale_ * mean
-        noise, disagreement = (part * self.target_scale_**2 for part in parts)
-        half = np.sqrt(noise + disagreement) * self._threshold(coverage)
+        found = self._predict(X, coverage)
+        found["variance"] = found["noise"] + found["disagreement"]
+        return found if self.target_shape_ else {name: part[:, 0] for name, part in found.items()}
+
+    def _scale_targets(self, examples: Examples) -> Examples:
+        y = np.column_stack([targets.tamed(examples.x, column) for column in examples.y.T])
+        self.target_center_, self.target_scale_, self.floor_ = targets.describe(y, examples.weights)
+        return examples._replace(y=self._standardized(y).astype(np.float32))
+
+    def _standardized(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.target_center_) / self.target_scale_
+
+    def _summarize(self, outputs: np.ndarray) -> Answers:
+        means, spreads = np.split(outputs.astype(float), 2, axis=-1)
+        noise = (np.logaddexp(spreads, 0) + MIN_STD) ** 2
         return {
-            "mean": mean,
-            "intervals": np.stack([mean - half, mean + half], axis=1),
-            "variance": noise + disagreement,
+            "mean": means.mean((0, 1)),
+            "noise": noise.mean((0, 1)),
+            "disagreement": means.var((0, 1)),
+        }
+
+    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, np.ndarray]:
+        mean, variance = predicted["mean"], predicted["noise"] + predicted["disagreement"]
+        scales = np.array(list(map(calibration.fit_variance_scale, mean.T, variance.T, y.T)))
+        return float(np.mean((mean - y) ** 2)), np.maximum(scales, 1e-6).reshape(self.target_shape_)
+
+    def _variances(self, predicted: Answers) -> tuple[np.ndarray, np.ndarray]:
+        return self.calibration_ * predicted["noise"], self.calibration_ * predicted["disagreement"]
+
+    def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
+        variance = sum(self._variances(predicted))
+        self.conformal_scores_ = calibration.signed_scores(
+            predicted["mean"], variance, self._standardized(y)
+        )
+
+    def _thresholds(self, coverage: float) -> np.ndarray:
+        """Return the deviations from the mean to the two ends, for each target."""
+        scores = self.conformal_scores_
+        if not len(scores):
+            return np.array([-np.inf, np.inf])
+        if scores.ndim == 1:  # Version 0.1 kept scores without their signs.
+            return np.array([-1, 1]) * calibration.conformal_threshold(scores, coverage=coverage)
+        return np.array(
+            [calibration.asymmetric_thresholds(each, coverage=coverage) for each in scores.T]
+        )
+
+    def _answer(self, predicted: Answers, coverage: float) -> Answers:
+        # In float64, because a target such as a timestamp has more digits than JAX would keep.
+        mean = self.target_center_ + self.target_scale_ * predicted["mean"]
+        noise, disagreement = (part * self.target_scale_**2 for part in self._variances(predicted))
+        ends = mean[..., None] + np.sqrt(noise + disagreement)[..., None] * self._thresholds(
+            coverage
+        )
+        return {
+            "mean": np.maximum(mean, self.floor_),
+            "intervals": np.maximum(ends, np.expand_dims(self.floor_, -1)),
             "noise": noise,
             "disagreement": disagreement,
         }
 
-    def _predict(self, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        mean, noise, disagreement = self._sampled(self.net_, self.params_, self._scaled(x))
-        return mean, self.calibration_ * noise, self.calibration_ * disagreement
-
-    def _fit_scales(self, rows: Rows) -> None:
-        super()._fit_scales(rows)
-        self.target_center_ = float(rows.y.mean())
-        self.target_scale_ = float(rows.y.std()) or 1e-12
-
-    def _scaled_rows(self, rows: Rows) -> Rows:
-        return Rows(self._scaled(rows.x), (rows.y - self.target_center_) / self.target_scale_)
-
-    def _read(self, ensemble: Ensemble) -> tuple[np.ndarray, ...]:
-        parts = ensemble.mean, ensemble.noise, ensemble.disagreement
-        return tuple(np.asarray(part)[:, 0] for part in parts)
-
-    def _calibrate(self, predicted: tuple[np.ndarray, ...], y: np.ndarray) -> tuple[float, float]:
-        mean, noise, disagreement = predicted
-        scale = calibration.fit_variance_scale(mean, noise + disagreement, y)
-        return float(np.mean((mean - y) ** 2)), max(float(scale), 1e-6)
-
-    def _allow_for_averaging(self, x: np.ndarray) -> None:
-        def variance(nets: list[Params]) -> float:
-            _, noise, disagreement = self._sampled(self.net_, nets, x)
-            return float(np.mean(noise + disagreement))
-
-        single, joint = np.mean([variance([each]) for each in self.params_]), variance(self.params_)
-        # The spread between nets widens the joint variance, but averaging takes it off the error.
-        error = self.calibration_ * single
-        self.calibration_ = float(max(error - (joint - single), error / 2) / joint)
-
-    def _conformal_scores(self, rows: Rows) -> AnyArray:
-        mean, noise, disagreement = self._predict(rows.x)
-        return calibration.residual_scores(mean, noise + disagreement, self._scaled_rows(rows).y)
+    def _merge(self, answers: Answers) -> Answers:
+        lower, upper = np.moveaxis(answers["intervals"], -1, 0)
+        return {
+            "mean": answers["mean"].mean(0),
+            "intervals": np.stack([lower.min(0), upper.max(0)], axis=-1),
+            "noise": answers["noise"].mean(0),
+            "disagreement": answers["disagreement"].mean(0) + answers["mean"].var(0),
+        }

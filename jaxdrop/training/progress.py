@@ -15,6 +15,11 @@ from jaxdrop.training.loop import Run
 _SECONDS = 0.2  # The progress bar moves about this often.
 
 
+def is_watched() -> bool:
+    """Return whether a progress bar would be seen: in a terminal, or in a notebook."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
 def run_with_progress(
     feed: Feed, run: Run, epochs: int, checkpoint: Checkpoint | None, progress: bool | None
 ) -> tuple[Run, np.ndarray]:
@@ -28,7 +33,7 @@ def run_with_progress(
     alone = mesh is None or not mesh.is_multi_process
     leads = mesh is None or jax.process_index() == mesh.devices.flat[0].process_index
     if progress is None:
-        progress = leads and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        progress = leads and is_watched()
     with tqdm(
         initial=len(records), total=epochs, unit="epoch", leave=False, disable=not progress
     ) as bar:
