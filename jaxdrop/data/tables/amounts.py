@@ -9,17 +9,18 @@ from price_parser import Price
 
 from jaxdrop.data.tables.columns import Column
 
-_GROUPED = r"[-+]?(?:\d+|[1-9]\d?(?:T\d\d)+T\d{3}|[1-9]\d{0,2}(?:[T ']\d{3})+|(?=D\d))(?:D\d*)?"
-_NUMBER = {
-    name: _GROUPED.replace("T", thousands).replace("D", decimal) + r"(?:[eE][-+]?\d+)?"
-    for name, decimal, thousands in [("point", r"\.", ","), ("comma", ",", r"\.")]
-}
+# Digits are bare, or grouped as in India or elsewhere. T marks thousands, and D decimals.
+_DIGITS = r"[-+]?(?:\d+|[1-9]\d?(?:T\d\d)+T\d{3}|[1-9]\d{0,2}(?:[T ']\d{3})+|(?=D\d))(?:D\d*)?"
+_POINT = _DIGITS.replace("T", ",").replace("D", r"\.") + r"(?:[eE][-+]?\d+)?"
+_COMMA = _DIGITS.replace("T", r"\.").replace("D", ",") + r"(?:[eE][-+]?\d+)?"
+_UNIT = r"(?:[^\W\d_]|[%°$£¥\u20a0-\u20bf])[^\d()]{0,11}?(?:(?<=[mtn])[23])?"
 _AMOUNT = re.compile(
-    rf"(?P<lead>[-+( ]*(?P<currency>[^-+(\d ]*?)[-+( ]*)(?P<digits>{'|'.join(_NUMBER.values())})"
-    r"\)? ?(?P<unit>(?:[^\W\d_]|[%°$£¥\u20a0-\u20bf])[^\d()]{0,11}?(?:(?<=[mtn])[23])?|)\)?-?"
+    rf"(?P<lead>[-+( ]*+(?P<currency>[^-+(\d ]*?)[-+( ]*+)(?P<digits>{_POINT}|{_COMMA})"
+    rf"\)? ?(?P<unit>{_UNIT}|)\)?-?"
 )
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019\uff0e", "--   '.")
 _NIL = re.compile(r"^([^-\d]+?) *-$|^- +([^-\w]+)$")
+_PLAIN = re.compile(r"(?:-?\d++[.,]?\d*+(?:e[-+]\d+)?+\t)*+")
 _TWO_WAYS = re.compile(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$", re.MULTILINE)
 # A bare number cannot stand beside these, as 0.07 beside 5%, or 900 beside 1.2k.
 _SCALE = re.compile(r"%|\b([kKMB]|mn|bn|Mio|million|billion|thousand)\b")
@@ -39,7 +40,7 @@ def split_cell(text: str) -> tuple[str, str]:
     if not found or (found["currency"] and not is_currency(found["currency"])):
         return "", ""
     negative = "-" in found["lead"] or "(" in found["lead"] or text.endswith("-")
-    return "-" * negative + found["digits"], singular(found["currency"] + found["unit"])
+    return ("-" if negative else "") + found["digits"], singular(found["currency"] + found["unit"])
 
 
 def singular(unit: str) -> str:
@@ -52,10 +53,11 @@ def is_amount(text: str) -> bool:
 
 def split(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Return each cell's signed digits and its unit. A cell that is no amount has no digits."""
-    if re.fullmatch(r"(?:-?\d++[.,]?\d*+\n)*+", "\n".join([*cells.tolist(), ""])):
+    text = "\t".join([*cells.tolist(), ""])
+    if _PLAIN.fullmatch(text) and text.count("\t") == len(cells):
         return cells, pd.Series("", cells.index, object)  # Most columns are this plain.
     codes, distinct = pd.factorize(cells)
-    digits, units = np.array([split_cell(text) for text in distinct], object)[codes].T
+    digits, units = np.array([split_cell(cell) for cell in distinct], object)[codes].T
     return pd.Series(digits, cells.index, object), pd.Series(units, cells.index, object)
 
 
@@ -68,46 +70,41 @@ def common_unit(units: pd.Series) -> str:
 
 def decimal_marks(digits: pd.Series) -> set[str]:
     """Return the conventions that some cell fits to the exclusion of the other."""
-    text = "\n".join(digits.tolist())
-    return {
-        name
-        for name, other, signs in [
-            ("point", "comma", r"\.|,\d+,"),
-            ("comma", "point", r",|\.\d+\."),
-        ]
-        if re.search(signs, text)
-        and re.search(f"^(?!{_NUMBER[other]}$){_NUMBER[name]}$", text, re.MULTILINE)
-    }
+    text, marks = "\n".join(digits.tolist()), set()
+    if re.search(r"\.|,\d+,", text) and re.search(f"(?m)^(?!{_COMMA}$){_POINT}$", text):
+        marks.add("point")
+    if re.search(r",|\.\d+\.", text) and re.search(f"(?m)^(?!{_POINT}$){_COMMA}$", text):
+        marks.add("comma")
+    return marks
 
 
-def choose_decimal(column: Column, digits: pd.Series, others: set[str], mark: str | None) -> str:
-    """Return the decimal mark that a column shows, or else its file, or else the training rows.
-
-    `others` are the decimal marks of the file's other columns, and `mark` is its separator.
-    """
+def choose_decimal(
+    column: Column, digits: pd.Series, others: set[str], separator: str | None
+) -> str:
+    """Return the decimal mark that a column shows, or else the `others`, or else training."""
     if len(own := decimal_marks(digits)) > 1:
         raise ValueError(f"column {column.name!r} has both decimal points and decimal commas")
-    if own or not (found := _TWO_WAYS.search("\n".join(digits.tolist()))):
-        return own.pop() if own else "comma" * (others == {"comma"})
-    small = "point" if "." in found[0] else "comma"
-    # Prices rarely have three decimals, and "950" beside "1.200" suggests thousands.
-    is_price = is_currency(column.unit)
-    if len(others) == 1 and not (is_price and small in others):
+    if own:
+        return own.pop()
+    if not (unclear := _TWO_WAYS.search("\n".join(digits.tolist()))):
+        return "comma" if others == {"comma"} else ""
+    cell, is_price = unclear[0], is_currency(column.unit)
+    as_decimal = "point" if "." in cell else "comma"
+    # Prices rarely have three decimals, and 950 beside 1.200 suggests thousands.
+    if len(others) == 1 and not (is_price and as_decimal in others):
         return next(iter(others))
-    if column.style == small:
-        return small
-    if small == "point":
-        plain = mark != ";" and not is_price and not (digits.str.len() == 3).any()
+    if as_decimal == "point":
+        is_english = separator != ";" and not is_price and not (digits.str.len() == 3).any()
     else:
-        plain = mark == "," or column.unit in ("$", "£", "¥", "₹")
-    likely = column.style or "point" * plain
-    if likely and column.fill:  # Of the two readings, it must be the nearer to the training rows.
-        nearer_large = abs(column.fill) > abs(float(found[0].replace(",", "."))) * 1000**0.5
-        likely *= nearer_large == (likely != small)
+        is_english = separator == "," or column.unit in ("$", "£", "¥", "₹")
+    likely = column.style or ("point" if is_english else "")
+    if column.fill and column.style != as_decimal:  # The training rows must agree.
+        is_large = abs(column.fill / float(cell.replace(",", "."))) > 1000**0.5
+        likely = likely if is_large == (likely != as_decimal) else ""
     if not likely:
         raise ValueError(
-            f"column {column.name!r} has {found[0]!r} in row {(digits == found[0]).idxmax()}, which "
-            "may be about one or about a thousand; give --decimal point or --decimal comma"
+            f"column {column.name!r} has {cell!r} in row {(digits == cell).idxmax()}, which may be "
+            "about one or about a thousand; give --decimal point or --decimal comma"
         )
     return likely
 
@@ -116,17 +113,21 @@ def numbers(digits: pd.Series, style: str) -> pd.Series:
     """Return the numbers, and NaN for digits that do not fit the style."""
     text = "\n".join(digits.tolist())
     if re.search(r"(?m)[. ']|^$|,\d+," if style == "comma" else r"(?m)[, ']|^$|\.\d+\.", text):
-        text = re.sub(f"(?m)^(?!{_NUMBER[style or 'point']}$).*$", "nan", text)
+        text = re.sub(f"(?m)^(?!{_COMMA if style == 'comma' else _POINT}$).*$", "nan", text)
     text = text.translate(str.maketrans(",", ".", ". '" if style == "comma" else ", '"))
     return pd.Series(np.array(text.split("\n"), object)[: len(digits)], digits.index, float)
 
 
-def check_units(column: Column, cells: pd.Series, digits: pd.Series, units: pd.Series) -> None:
-    odd = (digits != "") & (units != column.unit)
-    odd &= (units != "") | ((digits != "0") & bool(_SCALE.search(column.unit)))
-    if odd.any():
+def settle_unit(column: Column, cells: pd.Series, digits: pd.Series, units: pd.Series) -> str:
+    """Return the unit of the training rows, or else the commonest, and refuse any other."""
+    unit, found = singular(column.unit or column.sign or ""), common_unit(units)
+    if not unit and (column.span is None or is_currency(found)):
+        unit = found
+    may_be_bare = digits == "0" if _SCALE.search(unit) else True
+    if (odd := (digits != "") & (units != unit) & ~((units == "") & may_be_bare)).any():
         others = "the model was fitted to cells" if column.span else "most of its cells come"
         raise ValueError(
-            f"column {column.name!r} has {cells[odd.idxmax()]!r} in row {odd.idxmax()}, but {others} "
-            f"with {column.unit or 'no unit'}; write all alike, or fit with --categorical"
+            f"column {column.name!r} has {cells[odd.idxmax()]!r} in row {odd.idxmax()}, but "
+            f"{others} with {unit or 'no unit'}; write all alike, or fit with --categorical"
         )
+    return unit

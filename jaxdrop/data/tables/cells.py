@@ -24,6 +24,8 @@ def read_cells(
     wanted = set() if form.header is False else set(map(fold, names))
     rows, separator = load(path, form, wanted)
     if isinstance(rows, pd.DataFrame):
+        if rows.empty:
+            raise ValueError(f"{path} is empty")
         return rows.set_axis(range(1, len(rows) + 1)), form._replace(header=True), True
     filled = [index for index, row in enumerate(rows) if any(row)]
     if not filled:
@@ -51,7 +53,8 @@ def read_cells(
         raise ValueError(f"{path} has a header but no rows")
     if skipped := max(body) - len(body):
         log.warning(f"Skipped {skipped:,} rows that are empty or repeat the header")
-    titles = [""] * has_row_names + first if header else [""] * len(first)
+    titles = ["", *first] if has_row_names else first
+    titles = titles if header else [""] * len(first)
     frame = pd.DataFrame(_rectangle(path, body, titles), list(body), dtype=object)
     frame.columns = pd.Index([name or f"column {place}" for place, name in enumerate(titles, 1)])
     return frame, form._replace(header=bool(header), separator=separator), False
@@ -110,8 +113,8 @@ def _is_header(first: list[str], rest: Grid, form: Format) -> bool:
             words += not digits or unit not in ("", below[0][1])
             heads.append(head)
     # Years, and numbers in even steps, are often names.
-    steps = np.diff([int(head) for head in heads]) if all(map(str.isdecimal, heads)) else []
-    counts = len(steps) > 1 and len(set(steps)) == 1 and steps[0] > 0
+    steps = np.diff([float(head) if head.isdecimal() else np.nan for head in heads])
+    counts = len(steps) > 1 and (steps == steps[0]).all() and steps[0] > 0
     years = all(re.fullmatch(r"(19|20)\d\d", head) for head in heads)
     if not heads or (rest and (counts or years)) or 0 < words <= len(heads) / 2:
         raise ValueError(

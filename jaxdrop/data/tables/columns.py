@@ -26,7 +26,7 @@ class Column(NamedTuple):
     levels: tuple[str, ...] = ()  # The categories that have a feature.
     fill: float | None = None  # The median, which stands for a missing cell.
     flag_missing: bool = False  # Whether any cell was missing.
-    sign: str | None = None  # Models of version 0.1 keep a currency or percent sign here.
+    sign: str | None = None  # Older models keep a currency or percent sign here.
     span: tuple[float, float] | None = None  # The lowest and highest cells that are not wild.
     literal: bool = False  # Whether categories are taken exactly as typed.
     rare: tuple[str, ...] = ()  # The categories that have no feature.
@@ -50,4 +50,5 @@ def levels_of(cells: pd.Series, literal: bool) -> pd.Series:
 def list_rows(numbers: Iterable[int]) -> str:
     """Return the first few of these rows' numbers, for a message."""
     shown = list(map(str, numbers))
-    return f"row{'s' * (len(shown) > 1)} {', '.join(shown[:5])}{', ...' * (len(shown) > 5)}"
+    listed = ", ".join(shown if len(shown) <= 5 else [*shown[:5], "..."])
+    return f"rows {listed}" if len(shown) > 1 else f"row {listed}"

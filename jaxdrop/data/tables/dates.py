@@ -78,8 +78,8 @@ def choose_order(column: Column, cells: pd.Series) -> str:
         return usual if usual in best else ""
     if unclear.any():
         raise ValueError(
-            f"column {column.name!r} has {short[unclear.idxmax()]!r} in row {unclear.idxmax()}, and "
-            f"no date shows which is the day; give --dates {' or --dates '.join(best)}"
+            f"column {column.name!r} has {short[unclear.idxmax()]!r} in row {unclear.idxmax()}, "
+            f"and no date shows the order; give --dates {' or --dates '.join(best)}"
         )
     order = best.columns[0]
     if usual and readings[usual].notna().any():

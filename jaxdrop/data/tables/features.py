@@ -58,18 +58,22 @@ def describe(parser: Parser, column: Column, keep: bool = False, counts: bool = 
     span = float(tame.min()), float(tame.max())
     if column.kind == "date":
         notes.append(" to ".join(str(np.datetime64(int(day // 1), "D")) for day in span))
-    if column.kind == "number":
-        if re.search("(?i)date|day|stamp", column.name) and 2e4 < span[0] < span[1] < 6e4:
-            notes.append("if these are a spreadsheet's dates, format them as dates")
-        if not parser.typed and re.search(
-            r"\n0\d", "\n".join(["", *parser.texts(column.name)[:1000]])
-        ):
-            notes.append("leading zeros: if these are codes, give --categorical")
+    elif re.search("(?i)date|day|stamp", column.name) and 2e4 < span[0] < span[1] < 6e4:
+        notes.append("if these are a spreadsheet's dates, format them as dates")
+    if column.kind == "number" and not parser.typed and _some(parser.texts(column.name), r"0\d"):
+        notes.append("leading zeros: if these are codes, give --categorical")
     gaps = len(values) - len(known)
-    note = ", ".join(
-        [f"in {column.unit}"] * bool(column.unit) + [f"{gaps:,} missing"] * (gaps > 0) + notes
-    )
+    note = _note(column.unit and f"in {column.unit}", gaps and f"{gaps:,} missing", *notes)
     return column._replace(note=note, fill=float(known.median()), flag_missing=gaps > 0, span=span)
+
+
+def _note(*remarks: object) -> str:
+    return ", ".join(str(remark) for remark in remarks if remark)
+
+
+def _some(cells: pd.Series, start: str) -> str | None:
+    """Return one of the first cells that starts with this pattern, if any does."""
+    return next(filter(re.compile(start).match, cells.head(1000).tolist()), None)
 
 
 def _unused(column: Column, reason: str) -> Column:
@@ -80,9 +84,7 @@ def _is_id(name: str, known: pd.Series, parser: Parser, counts: bool) -> bool:
     distinct, whole = known.nunique(), not (known % 1).any()
     # A data frame's index is saved without a name, and after a sort it gives the target away.
     is_index = _INDEX.fullmatch(name) and whole
-    if (
-        parser.form.header is False
-    ):  # No column has a name, so it must also be long and mostly rise.
+    if parser.form.header is False:  # With no names at all, an id is long and mostly rises.
         is_index = is_index and known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7
     if _ID.search(name) or is_index:
         return distinct > 0.9 * len(known)
@@ -113,23 +115,21 @@ def _describe_categories(parser: Parser, column: Column, keep: bool) -> Column:
     cells = parser.labels(column)
     literal = column.literal or parser.keeps_spellings(cells)
     counts, gaps = levels_of(cells, literal).value_counts(), len(parser.cells) - len(cells)
-    notes = [f"{gaps:,} missing"] * (gaps > 0)
-    if cells.nunique() > len(counts):
-        notes.append(f"{cells.nunique():,} spellings, which --literal would keep apart")
-    if not (keep or parser.typed) and (
-        numeric := [cell for cell in cells[:1000] if re.match(r"[-+]?\d", cell)]
-    ):
-        notes.append(f"cells such as {numeric[0]!r} are read as text, not as numbers")
+    merged = cells.nunique() > len(counts)
+    spellings = merged and f"{cells.nunique():,} spellings, which --literal would keep apart"
     names_rows = _INDEX.fullmatch(column.name) and parser.form.header and len(counts) == len(cells)
     if cells.empty:
         return _unused(column, "it is empty")
     if len(counts) == 1 and not gaps:
-        return _unused(column, ", ".join(["it is the same in every row", *notes]))
+        return _unused(column, _note("it is the same in every row", spellings))
+    number = not (keep or parser.typed) and _some(cells, r"[-+]?\d")
+    numbers = number and f"cells such as {number!r} are read as text, not as numbers"
     if not keep and (len(counts) > max(10, len(cells) / 2) or names_rows):
-        return _unused(column, f"it is text with {len(counts):,} different values")
+        return _unused(column, _note(f"it is text with {len(counts):,} different values", numbers))
     ranked = counts.sort_index().sort_values(ascending=False, kind="stable").index.tolist()
     levels, rare = tuple(sorted(ranked[:MAX_LEVELS])), tuple(ranked[MAX_LEVELS:])
-    note = ", ".join([f"{len(levels)} levels" + f" of {len(ranked):,}" * bool(rare), *notes])
+    size = f"{len(levels)} levels of {len(ranked):,}" if rare else f"{len(levels)} levels"
+    note = _note(size, gaps and f"{gaps:,} missing", spellings, numbers)
     return column._replace(
         note=note, levels=levels, rare=rare, literal=literal, flag_missing=gaps > 0
     )
@@ -145,7 +145,7 @@ def encode(
     for column, start, stop in zip(columns, edges, edges[1:], strict=False):
         encoder = _encode_categories if column.kind == "category" else _encode_values
         x[:, start:stop], blank, novel = encoder(parser, column)
-        # Models of version 0.1 tell of a category's missing cells only in its note.
+        # Older models tell of a category's missing cells only in its note.
         blank = blank & (not column.flag_missing and not re.search(r"\d missing", column.note))
         if mark_unknown:
             x[blank | (novel & (column.kind == "category")), start:stop] = np.nan
@@ -173,11 +173,13 @@ def _encode_categories(parser: Parser, column: Column) -> tuple[np.ndarray, np.n
 
 def _encode_values(parser: Parser, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the features, and which cells are missing, and which far from the training rows."""
-    values = parser.measure(column)[1].to_numpy()
+    known = parser.measured.get(column.name)
+    values = (parser.measure(column)[1] if known is None else known).to_numpy()
     blank, (low, high) = np.isnan(values), column.span or (-np.inf, np.inf)
     filled = np.where(blank, column.fill or 0.0, values)
     angles = [2 * np.pi * (filled / period % 1) for period in _PERIODS.get(column.kind, ())]
     # Unless it is rounded, a wave that should be constant becomes noise when it is scaled.
     waves = [wave(angle).round(9) for angle in angles for wave in (np.sin, np.cos)]
     far = np.maximum(low - values, values - high) > (high - low) / 4
-    return np.column_stack([filled, *waves, *[blank] * column.flag_missing]), blank, far
+    flags = [blank] if column.flag_missing else []
+    return np.column_stack([filled, *waves, *flags]), blank, far

@@ -58,7 +58,7 @@ def _decode(content: bytes, encoding: str | None) -> str:
         # Statistics cannot tell code pages apart in a table of numbers, so only these may match.
         matches = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1e9)
         encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default=None)
-        if encoding is None or content.count(b"\0") > len(content) / 3 > 0 and "_8" in encoding:
+        if encoding is None or (encoding in ("utf_8", "cp1252") and content[1:4:2] == b"\0\0"):
             raise ValueError("it is not text, or needs an option such as --encoding utf-16-le")
         if encoding == "cp1252":
             log.warning("Read as Western Windows text; if letters look wrong, give --encoding")
@@ -88,15 +88,14 @@ def _split(lines: list[str], separator: str) -> Grid:
 
 
 def _find_separator(lines: list[str], names: set[str]) -> str:
-    """Return the mark that gives most lines one width. Commas lose a tie, as they may be decimal."""
+    """Return the mark that gives most lines one width. Commas may be decimal, so they lose ties."""
 
     def share(separator: str) -> float:
         widths = Counter(len(row) for row in _split(lines, separator))
         return max((n / widths.total() for width, n in widths.items() if width > 1), default=0)
 
-    if [{fold(line.strip('"'))} == names for line in lines[:1]] == [True] and not any(
-        fold(lines[0]) in fold(line) for line in lines[1:]
-    ):
+    first, *rest = [fold(line.strip('"')) for line in lines] or [""]
+    if {first} == names and not any(first in line and first != line for line in rest[:3]):
         return "\x1f"  # There is only the one column, so its commas and spaces separate nothing.
     best = max("\t;|,", key=share)
     aligned = sum(bool(_ALIGNED.match(line)) for line in lines) > len(lines) / 2

@@ -18,7 +18,9 @@ _NO_VALUE = {"none", "nil", "missing", "n.a.", "\u2013", "\u2014"}  # These can 
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal")
 _KINDS = dict.fromkeys([*_NUMERIC, "timedelta", "timedelta64"], "number")
 _KINDS |= dict.fromkeys(["datetime64", "datetime", "date"], "date") | {"time": "time"}
-_SAMPLE = 1000
+_SAMPLE = 1000  # So many cells decide a column's kind.
+# Genotypes, ratings and symbols, such as Aa, AAA and mB, differ by case. Words do not.
+_CODE = re.compile(r"(?i:(([a-z])\2+)+[-+\d]?)|(?=.{2,4}$).*[a-z][A-Z].*")
 
 
 class Parser:
@@ -29,6 +31,7 @@ class Parser:
 
     def __init__(self, cells: pd.DataFrame, form: Format, typed: bool) -> None:
         self.cells, self.form, self.typed = cells, form, typed
+        self.measured: dict[str, pd.Series] = {}  # Encoding need not parse a column again.
 
     def texts(self, name: str) -> pd.Series:
         """Return every cell as text."""
@@ -55,13 +58,18 @@ class Parser:
 
     def guess(self, name: str) -> Column:
         """Return a column of the kind that its type, or else most of its cells, show."""
-        if self.typed:
-            zone = str(getattr(self.cells[name].dtype, "tz", None) or "")
-            stated = infer_dtype(self.cells[name])
-            # Frames that come from `read_csv` hold their dates as text.
-            dated = stated == "string" and self.cells[name].dropna().str.match(r"\d{4}-\d\d-\d\d")
-            kind = "date" if np.all(dated) else _KINDS.get(stated, "category")
-            return Column(name, kind, zone=zone * bool(re.fullmatch(r"[\w/+:-]+", zone)))
+        return self._guess_by_type(name) if self.typed else self._guess_by_text(name)
+
+    def _guess_by_type(self, name: str) -> Column:
+        cells = self.cells[name].dropna()
+        stated, zone = infer_dtype(cells), str(getattr(cells.dtype, "tz", None) or "")
+        # A frame that comes from `read_csv` holds its dates as text.
+        if stated == "string" and all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in cells):
+            stated = "date" if dates.days_of_text(cells, "").notna().all() else stated
+        is_named = re.fullmatch(r"[\w/+:-]+", zone)
+        return Column(name, _KINDS.get(stated, "category"), zone=zone if is_named else "")
+
+    def _guess_by_text(self, name: str) -> Column:
         cells = self._present(name, MISSING | _NO_VALUE)
         cells = cells.iloc[:: 1 + len(cells) // _SAMPLE]
         digits, units = amounts.split(cells)
@@ -84,13 +92,13 @@ class Parser:
 
     def measure(self, column: Column) -> tuple[Column, pd.Series]:
         """Return the column with this table's style, and each row's value, or NaN for none."""
-        cells = self.cells[column.name].dropna() if self.typed else None
-        stated = None if cells is None else infer_dtype(cells)
-        if cells is not None and column.kind == "number" and stated in _NUMERIC:
+        cells = self.cells[column.name].dropna() if self.typed else pd.Series()
+        stated = infer_dtype(cells)
+        if column.kind == "number" and stated in _NUMERIC:
             values = cells.astype(float)
-        elif cells is not None and column.kind == "number" and str(stated).startswith("timedelta"):
+        elif column.kind == "number" and stated.startswith("timedelta"):
             values = pd.to_timedelta(cells).dt.total_seconds()
-        elif cells is not None and column.kind == "date" and stated == "datetime64":
+        elif column.kind == "date" and stated == "datetime64":
             values = dates.days(pd.to_datetime(cells), column.zone)
         else:
             column, values = self._parse(column, self._present(column.name, MISSING | _NO_VALUE))
@@ -99,12 +107,13 @@ class Parser:
             options = f", give --missing={cell!r}, or fit with --categorical {column.name!r}"
             raise ValueError(
                 f"column {column.name!r} holds {column.kind}s, but row {bad[0]} has "
-                f"{cell!r}; mend it{options * (not self.typed)}"
+                f"{cell!r}; mend it{'' if self.typed else options}"
             )
         if column.kind == "number" and self.form.missing:  # The code -200 is -200,0 too.
             codes = [code.replace(",", ".") for code in self.form.missing]
             values = values[~values.isin(pd.to_numeric(codes, errors="coerce"))]
-        return column, values.reindex(self.cells.index)
+        self.measured[column.name] = values.reindex(self.cells.index)
+        return column, self.measured[column.name]
 
     def _parse(self, column: Column, cells: pd.Series) -> tuple[Column, pd.Series]:
         if column.kind == "time":
@@ -113,12 +122,7 @@ class Parser:
             order = self.form.dates or dates.choose_order(column, cells)
             return column._replace(style=order), dates.days_of_text(cells, order, column.zone)
         digits, units = amounts.split(cells)
-        unit, found = amounts.singular(column.unit or column.sign or ""), amounts.common_unit(units)
-        is_fitted = column.span is not None
-        column = column._replace(
-            unit=unit if unit or (is_fitted and not amounts.is_currency(found)) else found
-        )
-        amounts.check_units(column, cells, digits, units)
+        column = column._replace(unit=amounts.settle_unit(column, cells, digits, units))
         style = self.form.decimal or amounts.choose_decimal(
             column, digits, self._decimal_marks, self.form.separator
         )
@@ -134,6 +138,4 @@ class Parser:
         """Return whether labels that differ only in their spelling are different categories."""
         distinct = cells.drop_duplicates()
         clashes = distinct[levels_of(distinct, False).duplicated(keep=False)]
-        # Genotypes and ratings, such as Aa and AAA, differ by case. Words do not.
-        is_code = re.compile(r"(?i:(([a-z])\2+)+[-+\d]?)|(?=.{2,4}$).*[a-z][A-Z].*").fullmatch
-        return any(self.typed or is_code(cell) for cell in clashes)
+        return any(self.typed or _CODE.fullmatch(cell) for cell in clashes)

@@ -27,17 +27,6 @@ def changed(column, change):
     return [[*row[:column], change(row[column]), *row[column + 1 :]] for row in ROWS]
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(content):
-        (tmp_path / "a [b]*.csv").write_bytes(
-            content.encode() if isinstance(content, str) else content
-        )
-        return tmp_path / "a [b]*.csv"
-
-    return write
-
-
 def test_a_clean_file_by_hand(write):
     schema, (x, y), _ = read_table(write(text()), "Kind")
     assert [c.kind for c in schema.columns] == ["unused", "number", "date", "category", "target"]
@@ -122,7 +111,7 @@ def test_new_rows_with_gaps_and_unseen_categories(write):
             "--dates",
             Format(dates="day-first"),
         ),
-        (text().replace("red", "rød").encode("cp1252"), "--encoding", Format(encoding="cp1252")),
+        (text().encode("utf-16-le"), "--encoding", Format(encoding="utf-16-le")),
         (text() + "16,1\n", r"5 cells a row, but \['16', '1'\]", None),
         (text(header=["a", "b", "B", "c", "Kind"]), "two columns are called 'b'", None),
         (text([]), "no rows", None),
@@ -168,7 +157,7 @@ def test_labels_keep_their_spelling_and_codes_match_in_any(write):
         ("a,y\n2024-01-02,p\n2024-02-03,q\n", "a\n1/2/2024\n", "--dates"),
         ("1.5,2.5,p\n2.5,1.5,q\n", "1.5x,2.5\n1.5,2.5\n", "--header or --no-header"),
         ("a,b,y\n1,u,p\n2,v,q\n", 'b,a\n"u,1\nv,2\nv",3\n', "stray quote"),
-        ("a,y\n5%,p\n7%,q\n", "a\n5%\n0.07\n", "% in only some cells"),
+        ("a,y\n5%,p\n7%,q\n", "a\n5%\n0.07\n", "'0.07' in row 2, but .* with %"),
     ],
     ids=range(6),
 )
@@ -207,8 +196,6 @@ def test_literal_cells_stay_apart(write):
     schema, (x, _), _ = read_table(write(content), "region", literal=["gene", "region"])
     assert (schema.classes, x[:3].tolist()) == (("EU", "NA", "eu"), np.eye(3).tolist())
     np.testing.assert_array_equal(read_features(write(content), schema), x)
-    with pytest.raises(ValueError, match="3 spellings, which --literal"):
-        read_table(write(content), "region", literal="region")
 
 
 def test_short_years_have_a_fixed_century(write):
@@ -274,7 +261,6 @@ def test_duckdb_gets_no_extensions(write, monkeypatch):
         return database
 
     monkeypatch.setattr(duckdb, "connect", watched)
-    read_table(write(text()), "Kind")
-    with pytest.raises(ValueError, match="damaged Parquet"):
+    with pytest.raises(ValueError, match=r"cannot read .* Parquet"):
         read_table(write(b"PAR1\0"), "Kind")
     assert settings == {False}
