@@ -74,6 +74,18 @@ def test_commas_between_columns_show_that_other_commas_mark_thousands(write):
     assert table.rows.y.tolist() == [245_000, 410_500, 189_000]
 
 
+@pytest.mark.parametrize(("separator", "cells"), [(",", "245.000 98.500"), ("\t", "2.457 9.851")])
+def test_a_point_before_three_digits_needs_evidence(separator, cells, read):
+    with pytest.raises(ValueError, match="--decimal"):
+        read(cells.split(), separator=separator)
+    assert read(["2.457", "9.851"], separator=",")[1] == [2.457, 9.851]
+
+
+def test_thousands_that_training_showed_are_read_again(write):
+    path = write('a,y\n3,p\n"1,234",q\n5,p\n')
+    assert read_features(path, read_table(path, "y").schema).tolist() == [[3], [1234], [5]]
+
+
 @pytest.mark.parametrize("new", ["km;seats\n8.000;4\n", "km,seats\n8.000,4\n"])
 def test_a_point_that_training_never_showed_is_not_taken_for_a_decimal_one(new, write):
     schema = read_table(write("km;seats;y\n7640;6;p\n556;4;q\n4043;5;p\n"), "y").schema

@@ -126,11 +126,12 @@ def test_parquet_keeps_the_categories_and_time_zones_of_pandas(tmp_path):
     "content",
     [
         '"a" "y"\n"1" 3 1.5\n"2" 7 2.5\n"3" 4 0.5\n',
+        '"a" "y"\n"1" 3 1,5\n"2" 7 2,5\n"3" 4 0,5\n',
         "a\ty\nAnn\t3\t1.5\nBo\t7\t2.5\nCy\t4\t0.5\n",
         '"","a","y"\n"9",3,1.5\n"2",7,2.5\n"5",4,0.5\n',
         "a,y\n3,1.5,\n7,2.5,\n4,0.5,\n",
     ],
-    ids=["write.table", "named rows", "write.csv", "only a separator"],
+    ids=["write.table", "decimal commas", "named rows", "write.csv", "only a separator"],
 )
 @pytest.mark.parametrize("target", ["y", "last"])
 def test_the_row_names_of_r_are_left_out(content, target, write):

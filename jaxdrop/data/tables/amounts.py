@@ -90,17 +90,19 @@ def choose_decimal(
         return "comma" if others == {"comma"} else ""
     cell, is_price = unclear[0], is_currency(column.unit)
     as_decimal = "point" if "." in cell else "comma"
-    # Prices rarely have three decimals, and 950 beside 1.200 suggests thousands.
+    # A price rarely has three decimals, so a point in other columns does not settle it.
     if len(others) == 1 and not (is_price and as_decimal in others):
         return next(iter(others))
-    if as_decimal == "point":
-        is_english = separator != ";" and not is_price and not (digits.str.len() == 3).any()
+    if as_decimal == "point":  # Round numbers, or 950 beside 1.200, suggest thousands.
+        doubt = is_price or digits.str.endswith("00").mean() > 0.5 or 3 in set(digits.str.len())
+        is_english = separator in (",", " ") and not doubt
     else:
         is_english = separator == "," or column.unit in ("$", "£", "¥", "₹")
     likely = column.style or ("point" if is_english else "")
-    if column.fill and column.style != as_decimal:  # The training rows must agree.
-        is_large = abs(column.fill / float(cell.replace(",", "."))) > 1000**0.5
-        likely = likely if is_large == (likely != as_decimal) else ""
+    if column.fill and column.span and column.style != as_decimal:  # Training must agree.
+        small = abs(float(cell.replace(",", ".")))
+        is_large = abs(column.fill) > 32 * small or (column.style and 500 * small < column.span[1])
+        likely = likely if bool(is_large) == (likely != as_decimal) else ""
     if not likely:
         raise ValueError(
             f"column {column.name!r} has {cell!r} in row {(digits == cell).idxmax()}, which may be "

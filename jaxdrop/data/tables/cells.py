@@ -95,7 +95,7 @@ def _are_row_names(rows: Grid, separator: str | None) -> bool:
     """Return whether rows start with the names that R writes, and gives no header."""
     names = [row[0] for row in rows]
     # An unquoted decimal comma also makes each row one cell too long.
-    split_number = separator == "," and names[0].isdigit() and names[:2] != ["1", "2"]
+    split_number = separator == "," and "".join(names[:1]).isdigit() and names[:2] != ["1", "2"]
     return len(set(names)) == len(names) and any(row[-1] for row in rows) and not split_number
 
 

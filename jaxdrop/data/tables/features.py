@@ -122,7 +122,7 @@ def _describe_categories(parser: Parser, column: Column, keep: bool) -> Column:
         return _unused(column, "it is empty")
     if len(counts) == 1 and not gaps:
         return _unused(column, _note("it is the same in every row", spellings))
-    number = not (keep or parser.typed) and _some(cells, r"[-+]?\d")
+    number = not (keep or parser.typed) and _some(cells, r"\W?\d")
     numbers = number and f"cells such as {number!r} are read as text, not as numbers"
     if not keep and (len(counts) > max(10, len(cells) / 2) or names_rows):
         return _unused(column, _note(f"it is text with {len(counts):,} different values", numbers))

@@ -99,7 +99,8 @@ def _find_separator(lines: list[str], names: set[str]) -> str:
         return "\x1f"  # There is only the one column, so its commas and spaces separate nothing.
     best = max("\t;|,", key=share)
     aligned = sum(bool(_ALIGNED.match(line)) for line in lines) > len(lines) / 2
-    return " " if aligned or share(best) < 0.5 < share(" ") else best
+    marked, spaced = share(best), share(" ")
+    return " " if aligned or marked < 0.5 < spaced or marked < spaced == 1 else best
 
 
 def _read_workbook(content: bytes, sheet: str | None, names: set[str]) -> Grid:
