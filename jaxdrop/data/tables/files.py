@@ -100,7 +100,8 @@ def _find_separator(lines: list[str], names: set[str]) -> str:
     best = max("\t;|,", key=share)
     aligned = sum(bool(_ALIGNED.match(line)) for line in lines) > len(lines) / 2
     marked, spaced = share(best), share(" ")
-    return " " if aligned or marked < 0.5 < spaced or marked < spaced == 1 else best
+    decimal_commas = best == "," and "," not in first and marked <= spaced
+    return " " if aligned or (spaced > 0.5 and (marked < 0.5 or decimal_commas)) else best
 
 
 def _read_workbook(content: bytes, sheet: str | None, names: set[str]) -> Grid:
