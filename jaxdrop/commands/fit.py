@@ -8,6 +8,7 @@ import numpy as np
 
 import jaxdrop as jd
 from jaxdrop import storage
+from jaxdrop.analysis.report import format_table
 from jaxdrop.commands import Output, tables
 from jaxdrop.commands.options import check_output, check_seed
 from jaxdrop.data import Rows
@@ -15,12 +16,16 @@ from jaxdrop.data import Rows
 if TYPE_CHECKING:
     from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
 
+_MOST_HELD_OUT = 50_000
+_CLASSES_SHOWN = 30
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, help="a CSV, TSV or Parquet file")
+    parser.add_argument("table", type=Path, help="a CSV, TSV, Excel or Parquet file")
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     tables.add_target_arguments(parser, required=True)
+    tables.add_split_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> Output:
@@ -28,28 +33,44 @@ def run(options: argparse.Namespace) -> Output:
     # scikit-learn is slow to import, and `--help` does not need it.
     from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
     from jaxdrop.estimators.base import MIN_ROWS
+    from jaxdrop.estimators.rows import hold_out
 
     check_output(options.out, options.table)
     check_seed(options.seed)
-    schema, rows, _ = tables.read_and_describe(options)
-    estimator = DropoutClassifier if schema.classes else DropoutRegressor
-    train, test = (
-        jd.data.split(options.seed, rows, len(rows.x) // 5) if len(rows.x) >= 20 else (None, None)
+    (schema, rows, _), groups, times = tables.read_with_splits(options)
+
+    def fit(chosen: np.ndarray | slice) -> "DropoutClassifier | DropoutRegressor":
+        estimator = DropoutClassifier if schema.classes else DropoutRegressor
+        return estimator(random_state=options.seed).fit(
+            rows.x[chosen],
+            rows.y[chosen],
+            groups=None if groups is None else groups[chosen],
+            times=None if times is None else times[chosen],
+        )
+
+    share = (
+        1 / 5
+        if groups is not None or times is not None
+        else min(1 / 5, _MOST_HELD_OUT / len(rows.y))
     )
-    if train is None or test is None or np.ptp(train.y) == 0:
+    fold = hold_out(options.seed, share, rows.y, groups, times) if len(rows.y) >= 20 else None
+    if fold is None or np.ptp(rows.y[fold.train]) == 0:
         print("\nToo few rows to hold any out, so the model's quality is unknown.")
     else:
-        print(f"\nOn {len(test.x):,} held-out rows, fitted to the other {len(train.x):,}:")
-        model = estimator(random_state=options.seed).fit(*train)
-        lines = (
-            _classifier_scores(model, train, test, len(schema.classes))
-            if schema.classes
-            else _regressor_scores(model, train, test)
+        kind = " of new groups" * (groups is not None) + " from the latest times" * (
+            times is not None
         )
-        if len(train.x) < MIN_ROWS:
+        print(f"\nOn {len(fold.held):,} held-out rows{kind}, fitted to {len(fold.train):,} others:")
+        model, known, test = fit(fold.train), rows.y[fold.train], rows.take(fold.held)
+        lines = (
+            _classifier_scores(model, known, test, schema.classes)
+            if isinstance(model, DropoutClassifier)
+            else _regressor_scores(model, known, test)
+        )
+        if len(known) < MIN_ROWS:
             lines.append(f"with fewer than {MIN_ROWS} rows, that model was not tuned or calibrated")
         print(*(f"   {line}" for line in lines), sep="\n")
-    model = estimator(random_state=options.seed).fit(*rows)
+    model = fit(slice(None))
     return Output(
         {options.out: storage.to_bytes({"schema": schema, "estimator": model})},
         f"\nFitted to all rows at dropout rate {model.rate_:g}, and saved as {options.out}",
@@ -57,30 +78,43 @@ def run(options: argparse.Namespace) -> Output:
 
 
 def _classifier_scores(
-    model: "DropoutClassifier", train: Rows, test: Rows, classes: int
+    model: "DropoutClassifier", known: np.ndarray, test: Rows, classes: tuple[str, ...]
 ) -> list[str]:
     # A rare class may be in the test rows only.
-    probs, sets = np.zeros((2, len(test.x), classes))
+    probs, sets = np.zeros((2, len(test.x), len(classes)))
     predicted = model.predict_all(test.x)
-    probs[:, model.classes_], sets[:, model.classes_] = (
-        predicted["probabilities"],
-        predicted["sets"],
-    )
-    covered = sets[np.arange(len(sets)), test.y].mean()
-    guess = np.mean(test.y == np.bincount(train.y).argmax())
+    probs[:, model.classes_] = predicted["probabilities"]
+    sets[:, model.classes_] = predicted["sets"]
+    covered = sets[np.arange(len(sets)), test.y]
+    guess = np.mean(test.y == np.bincount(known).argmax())
     return [
         f"accuracy {jd.metrics.accuracy(probs, test.y):.3f}; the commonest class gives {guess:.3f}",
         f"log-loss {jd.metrics.nll(probs, test.y):.3f}",
-        f"90% sets cover {covered:.0%}, with {sets.sum(1).mean():.2f} classes on average",
+        f"90% sets cover {covered.mean():.0%}, with {sets.sum(1).mean():.2f} classes on average",
+        *_coverage_of_classes(covered, test.y, classes),
     ]
 
 
-def _regressor_scores(model: "DropoutRegressor", train: Rows, test: Rows) -> list[str]:
+def _coverage_of_classes(covered: np.ndarray, y: np.ndarray, classes: tuple[str, ...]) -> list[str]:
+    counts, hits = (np.bincount(y, weights, len(classes)) for weights in (None, covered))
+    shares = np.where(counts, hits / np.maximum(counts, 1), np.inf)
+    shown = np.sort(np.argsort(shares, kind="stable")[:_CLASSES_SHOWN])
+    cells = [
+        [f"   {classes[c]}", f"{shares[c]:.0%} of {counts[c]:,}" if counts[c] else "none held out"]
+        for c in shown
+    ]
+    rest = [f"   and {len(classes) - len(shown):,} classes that are covered no worse"]
+    return format_table(cells).splitlines() + rest * (len(shown) < len(classes))
+
+
+def _regressor_scores(model: "DropoutRegressor", known: np.ndarray, test: Rows) -> list[str]:
     predicted = model.predict_all(test.x)
-    rmse, guess = (np.sqrt(np.mean((p - test.y) ** 2)) for p in (predicted["mean"], train.y.mean()))
+    errors = np.abs(predicted["mean"] - test.y)
+    rmse, guess = (np.sqrt(np.mean(each**2)) for each in (errors, known.mean() - test.y))
     lower, upper = predicted["intervals"].T
     covered = np.mean((lower <= test.y) & (test.y <= upper))
     return [
         f"RMSE {rmse:.4g}; the mean alone gives {guess:.4g}",
+        f"median error {np.median(errors):.4g}",
         f"90% intervals cover {covered:.0%}, and are {np.mean(upper - lower):.4g} wide on average",
     ]

@@ -1,9 +1,8 @@
 """What both estimators do: cross-validate a few settings, calibrate, and train the final nets."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -23,13 +22,13 @@ from jaxdrop.estimators.scaling import Scaling
 from jaxdrop.estimators.search import Answers, Trial, concatenate, cross_validate
 from jaxdrop.estimators.trainer import Trainer, training
 from jaxdrop.heads import Head
+from jaxdrop.nets.embedding import PiecewiseLinear
 from jaxdrop.nets.nested import Params
 from jaxdrop.nets.net import Net, mlp
 from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
 
 MIN_ROWS = 60  # With fewer, no rows are held out.
-_NETS = 4
 _CELLS = 2**23  # No sample of rows, and no array of members' outputs, holds more values.
 
 
@@ -98,9 +97,16 @@ class DropoutEstimator(BaseEstimator, Storable):
         """Return what the outputs, by net, member and row, say before they are calibrated."""
         raise NotImplementedError
 
-    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, Any]:
-        """Return a loss, and the calibration that these held-out predictions call for."""
+    def _error(self, predicted: Answers, y: np.ndarray) -> float:
+        """Return the loss of held-out predictions, by which a setting is chosen."""
         raise NotImplementedError
+
+    def _calibrate(self, predicted: Answers, y: np.ndarray, trust: float) -> None:
+        """Keep the calibration that held-out predictions call for, to the power of `trust`."""
+        raise NotImplementedError
+
+    def _carry_over(self, held_out: Answers, x: Matrix) -> None:
+        """Adjust the calibration of the folds' nets to the final nets, on the same rows."""
 
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
         """Keep the conformal scores of held-out predictions."""
@@ -122,8 +128,10 @@ class DropoutEstimator(BaseEstimator, Storable):
         self.seed_ = int(check_random_state(self.random_state).randint(2**30))
         self.stratified_, self.calibration_, self.conformal_scores_ = True, 1.0, np.empty(0)
         is_tuned, conformal = len(examples.y) >= MIN_ROWS, None
-        if is_tuned and (count := math.ceil(self.conformal_fraction * len(examples.y))):
-            parts = hold_out(self.seed_, count, len(examples.y), examples.groups, examples.times)
+        if is_tuned and self.conformal_fraction:
+            # The targets have no say in which rows these are, or the guarantee would not be exact.
+            alike, (*_, groups, times) = np.zeros(len(examples.y)), examples
+            parts = hold_out(self.seed_, self.conformal_fraction, alike, groups, times)
             examples, conformal = map(examples.take, parts)
 
         x, rows = examples.x, np.arange(len(examples.y))
@@ -138,39 +146,43 @@ class DropoutEstimator(BaseEstimator, Storable):
             best = self._search(trainer, build, settings) if is_tuned else None
             self.rate_, self.updates_ = best.setting if best else settings[len(settings) // 2]
             self.net_ = build(self.rate_)
-            trainer.expect(_NETS * self.updates_)
+            trainer.expect(recipe.NETS * self.updates_)
             train = functools.partial(
                 trainer.train, net=self.net_, updates=self.updates_, rows=rows
             )
-            self.params_ = list(trainer.pool.map(train, range(self.seed_, self.seed_ + _NETS)))
+            self.params_ = list(
+                trainer.pool.map(train, range(self.seed_, self.seed_ + recipe.NETS))
+            )
+        if best is not None:
+            self._keep_scores(best.predicted, examples.y[best.rows])
+            some = best.resample(np.ones(len(best.rows)), min(len(best.rows), len(sample), 2080))
+            self._carry_over(some.predicted, x[some.rows])
         if conformal is not None:
             self._keep_scores(self._sample(self.net_, self.params_, conformal.x), conformal.y)
-        elif best is not None:
-            self._keep_scores(best.predicted, examples.y[best.rows])
 
     def _search(
         self, trainer: Trainer, build: Callable[[float], Net], settings: list[recipe.Setting]
     ) -> Trial:
         """Return the best setting's trial, and keep the calibration that it calls for."""
         x, y, weights, groups, times = trainer.examples
-        folds = make_folds(self.seed_, y.reshape(len(y), -1)[:, 0], groups, times)
+        folds = make_folds(self.seed_, y, groups, times)
 
         def run(setting: recipe.Setting, number: int) -> Answers:
             net, fold = build(setting.rate), folds[number]
-            params = trainer.train(self.seed_ + _NETS + number, net, setting.updates, fold.train)
+            params = trainer.train(
+                self.seed_ + recipe.NETS + number, net, setting.updates, fold.train
+            )
             return self._sample(net, [params], x[fold.held])
 
-        def judge(trial: Trial) -> tuple[float, Any]:
+        def weighted(trial: Trial) -> tuple[Answers, np.ndarray]:
             # One wild cell must not decide the setting.
             counts = weights[trial.rows] * np.where(trial.predicted["is_wild"], 1e-6, 1)
-            chosen = draw(counts, min(8 * len(counts), 50_000))
-            predicted = {name: values[chosen] for name, values in trial.predicted.items()}
-            loss, calibration = self._calibrate(predicted, y[trial.rows[chosen]])
-            # A few rows can call for an extreme correction, so trust them by their number.
-            return loss, calibration ** (len(counts) / (len(counts) + 20))
+            trial = trial.resample(counts, min(8 * len(counts), 50_000))
+            return trial.predicted, y[trial.rows]
 
-        best = cross_validate(trainer, settings, folds, run, lambda trial: judge(trial)[0], _NETS)
-        self.calibration_ = judge(best)[1]
+        best = cross_validate(trainer, settings, folds, run, lambda t: self._error(*weighted(t)))
+        # A few rows can call for an extreme correction, so trust them by their number.
+        self._calibrate(*weighted(best), trust=len(best.rows) / (len(best.rows) + 20))
         return best
 
     def _settings(self, rows: int) -> list[recipe.Setting]:
@@ -190,7 +202,7 @@ class DropoutEstimator(BaseEstimator, Storable):
             return list(map(recipe.Setting, rates, lengths))
         return [recipe.Setting(rate, length) for rate in rates for length in lengths]
 
-    def _net(self, embedding: recipe.PiecewiseLinear, outputs: int, rate: float) -> Net:
+    def _net(self, embedding: PiecewiseLinear, outputs: int, rate: float) -> Net:
         traced = np.asarray(rate, np.float32)  # All rates then share their compiled code.
         net = mlp(self.hidden, outputs, rate=traced, activation=self.activation, head=self._head)
         return Net([embedding, *net.layers], net.head) if len(embedding.feature) else net

@@ -150,19 +150,24 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         probs, disagreement = _pool(special.softmax(np.concatenate(outputs), axis=-1))
         return {"logs": np.log(np.maximum(probs, 1e-30)), "mutual_information": disagreement}
 
-    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, float]:
+    def _error(self, predicted: Answers, y: np.ndarray) -> float:
         logs = predicted["logs"]
-        # With no row wrong, the best temperature would be 0.
-        temperature = max(float(calibration.fit_temperature(logs, y)), 0.5)
-        return float(metrics.nll(calibration.apply_temperature(logs, temperature), y)), temperature
+        return float(metrics.nll(calibration.apply_temperature(logs, _temperature(logs, y)), y))
+
+    def _calibrate(self, predicted: Answers, y: np.ndarray, trust: float) -> None:
+        self.calibration_ = _temperature(predicted["logs"], y) ** trust
 
     def _probabilities(self, predicted: Answers) -> np.ndarray:
         # In float64, because scikit-learn expects rows that sum to 1 that closely.
         return special.softmax(predicted["logs"].astype(float) / self.calibration_, axis=1)
 
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
-        self.conformal_scores_ = calibration.class_scores(self._probabilities(predicted), y)
-        self.conformal_labels_ = y
+        probs, classes = self._probabilities(predicted), np.arange(len(self.classes_))
+        # Each class counts one more row, which the nets missed altogether. That makes it rare
+        # for a small class to be covered much less often than was asked.
+        missed = np.full(len(classes), -np.finfo(float).tiny)
+        self.conformal_scores_ = np.append(calibration.class_scores(probs, y), missed)
+        self.conformal_labels_ = np.append(y, classes)
 
     def _answer(self, predicted: Answers, coverage: float) -> Answers:
         probs, scores = self._probabilities(predicted), self.conformal_scores_
@@ -187,6 +192,11 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
             "sets": answers["sets"].any(0),
             "mutual_information": answers["mutual_information"].mean(0) + among_versions,
         }
+
+
+def _temperature(logs: np.ndarray, y: np.ndarray) -> float:
+    # With no row wrong, the best temperature would be 0.
+    return max(float(calibration.fit_temperature(logs, y)), 0.5)
 
 
 def _pool(probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,8 +11,10 @@ from jaxtyping import Array
 
 from jaxdrop.heads import Gaussian
 from jaxdrop.nets.embedding import PiecewiseLinear
+from jaxdrop.nets.nested import Params
 
 BATCH_SIZE = 256
+NETS = 4  # So many nets learn from all the rows, and predict together.
 _SHORTER_BY = (1.0, 2.6, 7.0)
 
 
@@ -49,9 +51,24 @@ def optimizer(learning_rate: float, updates: int) -> optax.GradientTransformatio
         return learning_rate * jnp.minimum(0.01 + done / 0.05, (1 - done) / 0.95)
 
     muon = optax.contrib.muon(
-        schedule, ns_steps=4, beta=0.9, weight_decay=0.5, adam_b2=0.99, consistent_rms=0.2
+        schedule,
+        ns_steps=4,
+        beta=0.9,
+        weight_decay=0.5,
+        adam_b2=0.99,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=_hidden_matrices,
     )
     return optax.chain(optax.clip_by_global_norm(1.0), muon)
+
+
+def _hidden_matrices(params: Params) -> Params:
+    """Mark the weights that Muon trains. The last layer is more exact under Adam."""
+    matrix = optax.contrib.MuonDimensionNumbers()
+    return tuple(
+        {name: matrix if name == "w" and place < len(params) else None for name in weights}
+        for place, weights in enumerate(params, start=1)
+    )
 
 
 def regression_loss(outputs: Array, y: Array) -> Array:

@@ -10,6 +10,7 @@ from jaxdrop import calibration
 from jaxdrop.estimators import inputs, recipe, targets
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.inputs import Examples
+from jaxdrop.estimators.rows import Matrix
 from jaxdrop.estimators.search import Answers
 from jaxdrop.heads import Gaussian
 from jaxdrop.heads.gaussian import MIN_STD
@@ -28,6 +29,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     _loss = RowLoss(recipe.regression_loss)
     # A regressor that version 0.1 saved lacks these, and has symmetric intervals.
     target_shape_: tuple[int, ...] = ()
+    extra_noise_: np.ndarray | float = 0.0
     floor_: np.ndarray | float = -np.inf
 
     def fit(
@@ -82,6 +84,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     def _scale_targets(self, examples: Examples) -> Examples:
         y = np.column_stack([targets.tamed(examples.x, column) for column in examples.y.T])
         self.target_center_, self.target_scale_, self.floor_ = targets.describe(y, examples.weights)
+        self.extra_noise_ = 0.0
         return examples._replace(y=self._standardized(y).astype(np.float32))
 
     def _standardized(self, y: np.ndarray) -> np.ndarray:
@@ -96,13 +99,28 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
             "disagreement": means.var((0, 1)),
         }
 
-    def _calibrate(self, predicted: Answers, y: np.ndarray) -> tuple[float, np.ndarray]:
+    def _error(self, predicted: Answers, y: np.ndarray) -> float:
+        return float(np.mean((predicted["mean"] - y) ** 2))
+
+    def _calibrate(self, predicted: Answers, y: np.ndarray, trust: float) -> None:
         mean, variance = predicted["mean"], predicted["noise"] + predicted["disagreement"]
-        scales = np.array(list(map(calibration.fit_variance_scale, mean.T, variance.T, y.T)))
-        return float(np.mean((mean - y) ** 2)), np.maximum(scales, 1e-6).reshape(self.target_shape_)
+        extra = np.array(list(map(_extra_noise, (y - mean).T, variance.T)))
+        scales = list(map(calibration.fit_variance_scale, mean.T, (variance + extra).T, y.T))
+        self.calibration_ = np.maximum(scales, 1e-6).reshape(self.target_shape_) ** trust
+        self.extra_noise_ = self.calibration_ * extra
+
+    def _carry_over(self, held_out: Answers, x: Matrix) -> None:
+        # A net that has seen more rows fits each less closely, and so states more noise for
+        # errors that are no larger.
+        before, after = (
+            np.sqrt(each["noise"] + each["disagreement"]).mean(0).reshape(self.target_shape_)
+            for each in (held_out, self._sample(self.net_, self.params_, x))
+        )
+        self.calibration_ *= (before / after) ** 2
 
     def _variances(self, predicted: Answers) -> tuple[np.ndarray, np.ndarray]:
-        return self.calibration_ * predicted["noise"], self.calibration_ * predicted["disagreement"]
+        noise = self.calibration_ * predicted["noise"] + self.extra_noise_
+        return noise, self.calibration_ * predicted["disagreement"]
 
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
         variance = sum(self._variances(predicted))
@@ -143,3 +161,16 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
             "noise": answers["noise"].mean(0),
             "disagreement": answers["disagreement"].mean(0) + answers["mean"].var(0),
         }
+
+
+def _extra_noise(errors: np.ndarray, variance: np.ndarray) -> float:
+    """Return the constant to add to the variances, which a net learns on rows it has memorised.
+
+    It is chosen by Laplace's likelihood, which a few large errors do not sway.
+    """
+
+    def loss(extra: float) -> float:
+        std = np.sqrt(variance + extra)
+        return np.log(std).mean() + np.log(np.mean(np.abs(errors) / std) + 1e-30)
+
+    return min(np.median(variance) * np.array([0, 0.1, 0.3, 1, 3]), key=loss)

@@ -1,5 +1,6 @@
 """Which rows a net learns from: folds to hold out, and draws in proportion to weights."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import sparse
 Matrix = np.ndarray | sparse.csr_matrix | sparse.csr_array
 
 FOLDS = 5
-_CUTS_IN_TIME = (0.4, 0.6, 0.8, 1.0)
+_CUTS_IN_TIME = (0.4, 0.6, 0.8)
 _TOO_ALIKE = "no rows can be held out, because there are too few different groups or times"
 
 
@@ -30,21 +31,18 @@ def make_folds(
         groups: Rows of one group stay together.
         times: Each fold learns from the past, and the last one holds out the latest fifth.
     """
-    generator, rows = np.random.default_rng(seed), len(strata)
-    count = FOLDS if times is None else len(_CUTS_IN_TIME) - 1
-    train, held = np.ones((2, count, rows), bool)
+    generator, count = np.random.default_rng(seed), FOLDS if times is None else len(_CUTS_IN_TIME)
+    train, held = np.ones((2, count, len(strata)), bool)
     if groups is not None or times is None:
-        units = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-        means = np.bincount(units, strata) / np.bincount(units)
-        held = _deal(generator, means, count)[units] == np.arange(count)[:, None]
+        units, ranks = _ranked_units(generator, strata, groups)
+        # Each run of `count` units is dealt out to the folds in an order of its own.
+        deals = generator.permuted(np.tile(np.arange(count), (len(ranks) // count + 1, 1)), axis=1)
+        held = deals.ravel()[ranks][units] == np.arange(count)[:, None]
         train = ~held
     if times is not None:
-        ranks = np.unique(times, return_inverse=True)[1]
-        # Rows of one time stay together, and the latest time is always held out.
-        cuts = np.minimum(np.quantile(ranks, _CUTS_IN_TIME, method="lower"), ranks.max() - 1)
-        cuts[-1] = ranks.max()
-        train &= ranks <= cuts[:-1, None]
-        held &= (cuts[:-1, None] < ranks) & (ranks <= cuts[1:, None])
+        cuts = np.append(_cuts(times, _CUTS_IN_TIME), np.inf)[:, None]
+        train &= times <= cuts[:-1]
+        held &= (cuts[:-1] < times) & (times <= cuts[1:])
     folds = [Fold(*map(np.flatnonzero, masks)) for masks in zip(train, held, strict=True)]
     if not (folds := [fold for fold in folds if len(fold.train) and len(fold.held)]):
         raise ValueError(_TOO_ALIKE)
@@ -52,32 +50,38 @@ def make_folds(
 
 
 def hold_out(
-    seed: int, count: int, rows: int, groups: np.ndarray | None, times: np.ndarray | None
+    seed: int, share: float, strata: np.ndarray, groups: np.ndarray | None, times: np.ndarray | None
 ) -> Fold:
-    """Hold out about `count` rows: the latest ones, whole groups, or any."""
-    generator = np.random.default_rng(seed)
+    """Hold out about this share of the rows, as `make_folds` would choose them."""
+    generator, train = np.random.default_rng(seed), np.ones(len(strata), bool)
+    held = train.copy()
+    if groups is not None or times is None:
+        units, ranks = _ranked_units(generator, strata, groups)
+        # At least one unit is held out, however few there are.
+        steps = (ranks + generator.random()) * max(share, 1 / len(ranks))
+        held = (steps % 1 < max(share, 1 / len(ranks)))[units]
+        train = ~held
     if times is not None:
-        ranks = np.unique(times, return_inverse=True)[1]
-    elif groups is not None:
-        units = np.unique(groups, return_inverse=True)[1]
-        ranks = generator.permutation(units.max() + 1)[units]
-    else:
-        ranks = generator.permutation(rows)
-    held = ranks >= max(np.sort(ranks)[-count], 1)
-    train = ~held
-    if times is not None and groups is not None:  # The held-out rows are late, and of new groups.
-        new = np.isin(np.arange(rows), hold_out(seed, rows // 3 + 1, rows, groups, None).held)
-        train, held = train & ~new, held & new
+        is_late = times > _cuts(times, [1 - share])
+        train, held = train & ~is_late, held & is_late
     if not (train.any() and held.any()):
         raise ValueError(_TOO_ALIKE)
     return Fold(np.flatnonzero(train), np.flatnonzero(held))
 
 
-def _deal(generator: np.random.Generator, values: np.ndarray, hands: int) -> np.ndarray:
-    """Deal the values out in order, so that each hand gets its share of the high and the low."""
-    order = np.lexsort((generator.random(len(values)), values))
-    rounds = np.tile(np.arange(hands), (len(values) // hands + 1, 1))
-    return generator.permuted(rounds, axis=1).ravel()[np.argsort(order)]
+def _ranked_units(
+    generator: np.random.Generator, strata: np.ndarray, groups: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's unit, which is its group or itself, and each unit's rank by its target."""
+    units = np.arange(len(strata)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(units, strata.reshape(len(units), -1)[:, 0]) / np.bincount(units)
+    return units, np.argsort(np.lexsort((generator.random(len(means)), means)))
+
+
+def _cuts(times: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """Return the times up to which these shares of the rows come. The latest is never one."""
+    before_latest = times[times < times.max()].max(initial=times.min())
+    return np.minimum(np.quantile(times, shares, method="lower"), before_latest)
 
 
 def draw(weights: np.ndarray, count: int) -> np.ndarray:

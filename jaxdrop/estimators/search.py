@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdrop.estimators.recipe import Setting
-from jaxdrop.estimators.rows import Fold
+from jaxdrop.estimators.recipe import NETS, Setting
+from jaxdrop.estimators.rows import Fold, draw
 from jaxdrop.estimators.trainer import Trainer
 
 Answers = dict[str, np.ndarray]  # Each array has an entry for each row.
@@ -22,6 +22,11 @@ class Trial(NamedTuple):
     rows: np.ndarray
     predicted: Answers
 
+    def resample(self, weights: np.ndarray, count: int) -> "Trial":
+        chosen = draw(weights, count)
+        predicted = {name: values[chosen] for name, values in self.predicted.items()}
+        return Trial(self.setting, self.rows[chosen], predicted)
+
 
 def concatenate(parts: Iterable[Answers]) -> Answers:
     first, *others = parts
@@ -34,12 +39,11 @@ def cross_validate(
     folds: list[Fold],
     run: Callable[[Setting, int], Answers],
     loss: Callable[[Trial], float],
-    final_nets: int,
 ) -> Trial:
     """Return the trial of lowest loss. `run` predicts the held-out rows of the numbered fold."""
     to_choose, to_calibrate = _folds_needed(trainer, folds)
     lengths = [setting.updates for setting in settings]
-    later = to_calibrate - to_choose + final_nets
+    later = to_calibrate - to_choose + NETS
     trainer.expect(to_choose * sum(lengths) + later * max(lengths))
 
     def trial(setting: Setting, predicted: list[Answers]) -> Trial:
