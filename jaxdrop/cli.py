@@ -1,5 +1,6 @@
 """The `jaxdrop` command. This module imports nothing slow, so that Ctrl-C works from the start."""
 
+import gc
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -14,11 +15,14 @@ def command() -> None:
     # A shell starts its background jobs with Ctrl-C ignored, and that must stay so.
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, _exit_at_once)
+    # Imports and tracing make many objects and little garbage, so searching it often is a waste.
+    gc.set_threshold(1_000_000)
     from jaxdrop.commands import compile_cache
 
     compile_cache.enable()
     # Once the old files start to be replaced, it is too late to report that nothing was done.
     main(when_written=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    gc.freeze()  # Nor need Python search as it exits.
 
 
 def main(

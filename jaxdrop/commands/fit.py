@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,13 +39,13 @@ def run(options: argparse.Namespace) -> Output:
     check_seed(options.seed)
     (schema, rows, _), groups, times = tables.read_with_splits(options)
 
-    def fit(chosen: np.ndarray | slice) -> "DropoutClassifier | DropoutRegressor":
+    def fit(part: np.ndarray | slice, **setting: Any) -> "DropoutClassifier | DropoutRegressor":
         estimator = DropoutClassifier if schema.classes else DropoutRegressor
-        return estimator(random_state=options.seed).fit(
-            rows.x[chosen],
-            rows.y[chosen],
-            groups=None if groups is None else groups[chosen],
-            times=None if times is None else times[chosen],
+        return estimator(random_state=options.seed, **setting).fit(
+            rows.x[part],
+            rows.y[part],
+            groups=None if groups is None else groups[part],
+            times=None if times is None else times[part],
         )
 
     share = (
@@ -54,6 +54,7 @@ def run(options: argparse.Namespace) -> Output:
         else min(1 / 5, _MOST_HELD_OUT / len(rows.y))
     )
     fold = hold_out(options.seed, share, rows.y, groups, times) if len(rows.y) >= 20 else None
+    chosen = {}
     if fold is None or np.ptp(rows.y[fold.train]) == 0:
         print("\nToo few rows to hold any out, so the model's quality is unknown.")
     else:
@@ -69,8 +70,10 @@ def run(options: argparse.Namespace) -> Output:
         )
         if len(known) < MIN_ROWS:
             lines.append(f"with fewer than {MIN_ROWS} rows, that model was not tuned or calibrated")
+        else:
+            chosen = {"rate": model.rate_, "updates": [model.updates_]}
         print(*(f"   {line}" for line in lines), sep="\n")
-    model = fit(slice(None))
+    model = fit(slice(None), **chosen)
     return Output(
         {options.out: storage.to_bytes({"schema": schema, "estimator": model})},
         f"\nFitted to all rows at dropout rate {model.rate_:g}, and saved as {options.out}",

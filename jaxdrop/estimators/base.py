@@ -40,8 +40,8 @@ class DropoutEstimator(BaseEstimator, Storable):
         rate: The probability of dropping a hidden unit, or several to choose from. By default
             the estimator's `RATES`.
         activation: As in `mlp`.
-        updates: The length of the longest training to try. By default it grows with the data,
-            from 400 to 20,000.
+        updates: The longest training to try, or a list of all the lengths to try. By default the
+            longest grows with the data, from 400 to 20,000.
         learning_rate: The highest of the schedule.
         members: How many sub-networks of each net a prediction averages.
         conformal_fraction: The share of rows that is kept only for sets and intervals, which gives
@@ -70,7 +70,7 @@ class DropoutEstimator(BaseEstimator, Storable):
         *,
         rate: float | Sequence[float] | None = None,
         activation: str = "relu",
-        updates: int | None = None,
+        updates: int | Sequence[int] | None = None,
         learning_rate: float = 0.015,
         members: int = 32,
         conformal_fraction: float = 0.0,
@@ -134,56 +134,52 @@ class DropoutEstimator(BaseEstimator, Storable):
             parts = hold_out(self.seed_, self.conformal_fraction, alike, groups, times)
             examples, conformal = map(examples.take, parts)
 
-        x, rows = examples.x, np.arange(len(examples.y))
+        x = examples.x
         sample = dense(x[draw(examples.weights, min(8192, _CELLS // x.shape[1]))])
         self.scaling_ = Scaling.fit(x, sample)
-        embedding = recipe.embedding(self.scaling_.apply(sample), len(rows))
+        embedding = recipe.embedding(self.scaling_.apply(sample), len(examples.y))
         build = functools.partial(self._net, embedding, outputs)
         scaled = self._scale_targets(examples)
         with training(
             scaled, self.scaling_, type(self)._loss, self.learning_rate, self.progress
         ) as trainer:
-            best = self._search(trainer, build, settings) if is_tuned else None
-            self.rate_, self.updates_ = best.setting if best else settings[len(settings) // 2]
-            self.net_ = build(self.rate_)
-            trainer.expect(recipe.NETS * self.updates_)
-            train = functools.partial(
-                trainer.train, net=self.net_, updates=self.updates_, rows=rows
-            )
-            self.params_ = list(
-                trainer.pool.map(train, range(self.seed_, self.seed_ + recipe.NETS))
-            )
-        if best is not None:
-            self._keep_scores(best.predicted, examples.y[best.rows])
-            some = best.resample(np.ones(len(best.rows)), min(len(best.rows), len(sample), 2080))
+            trial = self._train(trainer, build, settings, is_tuned)
+        if trial is not None:
+            # A few rows can call for an extreme correction, so trust them by their number.
+            self._calibrate(*_weighted(trial, scaled), len(trial.rows) / (len(trial.rows) + 20))
+            self._keep_scores(trial.predicted, examples.y[trial.rows])
+            some = trial.resample(np.ones(len(trial.rows)), min(len(trial.rows), len(sample), 2080))
             self._carry_over(some.predicted, x[some.rows])
         if conformal is not None:
             self._keep_scores(self._sample(self.net_, self.params_, conformal.x), conformal.y)
 
-    def _search(
-        self, trainer: Trainer, build: Callable[[float], Net], settings: list[recipe.Setting]
-    ) -> Trial:
-        """Return the best setting's trial, and keep the calibration that it calls for."""
-        x, y, weights, groups, times = trainer.examples
-        folds = make_folds(self.seed_, y, groups, times)
+    def _train(
+        self,
+        trainer: Trainer,
+        build: Callable[[float], Net],
+        settings: list[recipe.Setting],
+        is_tuned: bool,
+    ) -> Trial | None:
+        """Choose a setting and train the final nets with it. Return its held-out predictions."""
+        x, y, _, groups, times = examples = trainer.examples
+        folds = make_folds(self.seed_, y, groups, times) if is_tuned else []
 
         def run(setting: recipe.Setting, number: int) -> Answers:
-            net, fold = build(setting.rate), folds[number]
-            params = trainer.train(
-                self.seed_ + recipe.NETS + number, net, setting.updates, fold.train
-            )
+            net, fold, seed = build(setting.rate), folds[number], self.seed_ + recipe.NETS + number
+            params = trainer.train(seed, net, setting.updates, fold.train)
             return self._sample(net, [params], x[fold.held])
 
-        def weighted(trial: Trial) -> tuple[Answers, np.ndarray]:
-            # One wild cell must not decide the setting.
-            counts = weights[trial.rows] * np.where(trial.predicted["is_wild"], 1e-6, 1)
-            trial = trial.resample(counts, min(8 * len(counts), 50_000))
-            return trial.predicted, y[trial.rows]
-
-        best = cross_validate(trainer, settings, folds, run, lambda t: self._error(*weighted(t)))
-        # A few rows can call for an extreme correction, so trust them by their number.
-        self._calibrate(*weighted(best), trust=len(best.rows) / (len(best.rows) + 20))
-        return best
+        best, finish = settings[len(settings) // 2], None
+        if folds:
+            best, finish = cross_validate(
+                trainer, settings, folds, run, lambda t: self._error(*_weighted(t, examples))
+            )
+        (self.rate_, self.updates_), self.net_ = best, build(best.rate)
+        train = functools.partial(
+            trainer.train, net=self.net_, updates=best.updates, rows=np.arange(len(y))
+        )
+        self.params_ = list(trainer.pool.map(train, range(self.seed_, self.seed_ + recipe.NETS)))
+        return None if finish is None else finish()
 
     def _settings(self, rows: int) -> list[recipe.Setting]:
         """Return the default rates with a length each, or the given rates at every length."""
@@ -191,7 +187,6 @@ class DropoutEstimator(BaseEstimator, Storable):
         for rate in rates or [self.rate]:
             check_rate("rate", rate)
         check_count("members", self.members)
-        check_count("updates", 1 if self.updates is None else self.updates)
         check_positive("learning_rate", self.learning_rate)
         if not 0 <= self.conformal_fraction <= 0.5:
             raise ValueError(
@@ -249,3 +244,10 @@ class DropoutEstimator(BaseEstimator, Storable):
 
         blocks = self._blocks(self.net_, len(self.params_), inputs.as_features(self, X))
         return concatenate(answer_with_guesses(dense(block)) for block in blocks)
+
+
+def _weighted(trial: Trial, examples: Examples) -> tuple[Answers, np.ndarray]:
+    """Return predictions and targets, each as often as its weight says. Wild cells have no say."""
+    weights = examples.weights[trial.rows] * np.where(trial.predicted["is_wild"], 1e-6, 1)
+    trial = trial.resample(weights, min(8 * len(weights), 50_000))
+    return trial.predicted, examples.y[trial.rows]

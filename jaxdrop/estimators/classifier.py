@@ -45,7 +45,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         *,
         rate: float | Sequence[float] | None = None,
         activation: str = "relu",
-        updates: int | None = None,
+        updates: int | Sequence[int] | None = None,
         learning_rate: float = 0.015,
         members: int = 32,
         conformal_fraction: float = 0.0,

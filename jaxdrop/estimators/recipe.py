@@ -1,6 +1,7 @@
 """How one net is trained on a table. The constants were chosen on half of the benchmark's sets."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
+from jaxdrop.checks import check_count
 from jaxdrop.heads import Gaussian
 from jaxdrop.nets.embedding import PiecewiseLinear
 from jaxdrop.nets.nested import Params
@@ -25,10 +27,12 @@ class Setting(NamedTuple):
     updates: int
 
 
-def lengths_to_try(longest: int | None, rows: int) -> list[int]:
-    """Return a long, a middling and a short number of updates."""
-    most = longest or float(np.clip(400 * (rows / 1000) ** 0.65, 400, 20_000))
-    return [math.ceil(most / factor) for factor in _SHORTER_BY]
+def lengths_to_try(updates: int | Sequence[int] | None, rows: int) -> list[int]:
+    """Return the given lengths, or else a long, a middling and a short one."""
+    if updates is None:
+        updates = int(np.clip(400 * (rows / 1000) ** 0.65, 400, 20_000))
+    lengths = [check_count("updates", each) for each in np.atleast_1d(updates).tolist() or [0]]
+    return lengths if np.ndim(updates) else [math.ceil(lengths[0] / by) for by in _SHORTER_BY]
 
 
 def embedding(sample: np.ndarray, rows: int) -> PiecewiseLinear:

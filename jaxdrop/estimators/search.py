@@ -16,16 +16,15 @@ _ENOUGH_IN_CLASS = 100
 
 
 class Trial(NamedTuple):
-    """A setting, and what its nets predicted for rows that they had not seen."""
+    """What one setting's nets predicted for rows that they had not seen."""
 
-    setting: Setting
     rows: np.ndarray
     predicted: Answers
 
     def resample(self, weights: np.ndarray, count: int) -> "Trial":
         chosen = draw(weights, count)
         predicted = {name: values[chosen] for name, values in self.predicted.items()}
-        return Trial(self.setting, self.rows[chosen], predicted)
+        return Trial(self.rows[chosen], predicted)
 
 
 def concatenate(parts: Iterable[Answers]) -> Answers:
@@ -39,26 +38,29 @@ def cross_validate(
     folds: list[Fold],
     run: Callable[[Setting, int], Answers],
     loss: Callable[[Trial], float],
-) -> Trial:
-    """Return the trial of lowest loss. `run` predicts the held-out rows of the numbered fold."""
+) -> tuple[Setting, Callable[[], Trial]]:
+    """Return the setting of lowest loss, and a function that waits for the rest of its trial.
+
+    `run` trains on the numbered fold, and predicts its held-out rows.
+    """
     to_choose, to_calibrate = _folds_needed(trainer, folds)
-    lengths = [setting.updates for setting in settings]
-    later = to_calibrate - to_choose + NETS
+    lengths, later = [setting.updates for setting in settings], to_calibrate - to_choose + NETS
     trainer.expect(to_choose * sum(lengths) + later * max(lengths))
-
-    def trial(setting: Setting, predicted: list[Answers]) -> Trial:
-        rows = np.concatenate([fold.held for fold in folds[: len(predicted)]])
-        return Trial(setting, rows, concatenate(predicted))
-
-    started = {
+    runs = {
         setting: [trainer.pool.submit(run, setting, number) for number in range(to_choose)]
         for setting in settings
     }
-    found = {setting: [each.result() for each in runs] for setting, runs in started.items()}
-    best = min(found, key=lambda setting: loss(trial(setting, found[setting])))
-    trainer.expect(later * best.updates)
-    more = trainer.pool.map(lambda number: run(best, number), range(to_choose, to_calibrate))
-    return trial(best, [*found[best], *more])
+
+    def trial(setting: Setting) -> Trial:
+        rows = np.concatenate([fold.held for fold in folds[: len(runs[setting])]])
+        return Trial(rows, concatenate(each.result() for each in runs[setting]))
+
+    best = settings[0]
+    if len(runs) > 1:
+        best = min(runs, key=lambda setting: loss(trial(setting)))
+        trainer.expect(later * best.updates)
+    runs[best] += [trainer.pool.submit(run, best, n) for n in range(to_choose, to_calibrate)]
+    return best, lambda: trial(best)
 
 
 def _folds_needed(trainer: Trainer, folds: list[Fold]) -> tuple[int, int]:

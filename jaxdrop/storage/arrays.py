@@ -62,7 +62,7 @@ def decode_array(
         weak = jnp.full(array.shape, array.dtype.type(0).item())
         if weak.dtype == array.dtype:
             return weak.at[...].set(array)
-    return jnp.asarray(array)
+    return jax.device_put(array)
 
 
 def decode_key(node: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> jax.Array:
