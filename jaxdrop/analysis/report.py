@@ -124,13 +124,7 @@ class Report:
         return "\n".join([self._title(), format_table(self._table()), _LEGEND])
 
     def _repr_html_(self) -> str:
-        lines = [
-            "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in line)
-            for index, line in enumerate(self._table())
-            for tag in ["td" if index else "th"]
-        ]
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        return f"<p>{self._title()}</p><table>{body}</table><p>{_LEGEND}</p>"
+        return format_html(self._title(), self._table(), _LEGEND)
 
 
 def format_gap(gap: Gap, signed: bool = False) -> str:
@@ -141,3 +135,15 @@ def format_gap(gap: Gap, signed: bool = False) -> str:
 def format_table(table: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+
+
+def format_html(title: str, table: list[list[str]], legend: str) -> str:
+    """Write a table in which all text stays text. The classes keep notebooks from typesetting $."""
+    lines = [
+        "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in line)
+        for index, line in enumerate(table)
+        for tag in ["td" if index else "th"]
+    ]
+    body = "".join(f"<tr>{line}</tr>" for line in lines)
+    text = f"<p>{html.escape(title)}</p><table>{body}</table><p>{html.escape(legend)}</p>"
+    return f'<div class="tex2jax_ignore mathjax_ignore">{text}</div>'

@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdrop.calibration.thresholds import threshold_of_rows
-from jaxdrop.metrics.arrays import Array, ArrayInput, map_rows, masked
+from jaxdrop.metrics.arrays import Array, ArrayInput, masked
+from jaxdrop.metrics.coverage import standard_residuals
 from jaxdrop.metrics.inputs import as_gaussian, as_regression
 from jaxdrop.metrics.intervals import interval_around
 from jaxdrop.metrics.validation import checked
@@ -40,8 +41,7 @@ def signed_scores(
     [-0.5, 2.0]
     """
     mean, variance, targets, mask = as_regression(mean, variance, targets, where)
-    scores = map_rows(lambda m, v, y: (y - m) / v**0.5, targets.shape, mean, variance, targets)
-    return masked(scores, mask, np.nan)
+    return masked(standard_residuals(mean, variance, targets), mask, np.nan)
 
 
 def conformal_intervals(

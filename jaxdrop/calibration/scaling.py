@@ -18,9 +18,10 @@ from jaxdrop.metrics.arrays import (
     namespace,
     nan_unless,
 )
+from jaxdrop.metrics.binary import as_binary_labels
 from jaxdrop.metrics.classification import at_labels
-from jaxdrop.metrics.inputs import as_logits, as_regression, with_labels
-from jaxdrop.metrics.validation import as_positive, as_scalar
+from jaxdrop.metrics.inputs import as_binary_logits, as_logits, as_regression, with_labels
+from jaxdrop.metrics.validation import as_positive, as_scalar, with_axes, with_shape
 
 MAX_TEMPERATURE = 1000.0
 MAX_NEWTON_STEPS = 100
@@ -31,20 +32,36 @@ Derivatives = Callable[[Array], tuple[Array, Array]]
 
 @keeps_jax_arrays
 def apply_temperature(
-    logits: ArrayInput, temperature: ArrayInput, *, where: ArrayInput | None = None
-) -> Float[Array, "*rows classes"]:
+    logits: ArrayInput,
+    temperature: ArrayInput,
+    *,
+    binary: bool = False,
+    where: ArrayInput | None = None,
+) -> Float[Array, "..."]:
     """Turn logits into probabilities at a temperature: softmax(logits / temperature).
+
+    With `binary`, or with one column, each logit has a label of its own, and the probabilities are
+    sigmoid(logits / temperature).
 
     Returns:
         Probabilities in the shape of `logits`. A row of padding gets equal probabilities.
+
+    >>> apply_temperature([0.0, np.log(9)], 2, binary=True).round(2).tolist()
+    [0.5, 0.75]
     """
     temperature = as_positive("temperature", as_scalar("temperature", temperature))
-    logits, _ = as_logits(logits, where)
+    binary = binary or _is_one_column(logits)
+    logits, _ = as_binary_logits(logits, where) if binary else as_logits(logits, where)
     xp = namespace(logits, temperature)
     scale = 1 / in_namespace(xp, temperature)
     if xp is not np:
         logits = in_namespace(xp, logits)
-    return map_rows(lambda block: _softmax(block, scale), logits.shape[:-1], logits)
+    probs = map_rows(lambda block: _softmax(block, scale), logits.shape[:-1], logits)
+    return probs[..., 1] if binary else probs
+
+
+def _is_one_column(logits: ArrayInput) -> bool:
+    return with_axes("logits", logits).shape[1:][-1:] == (1,)
 
 
 def _softmax(logits: Float[Array, "rows classes"], scale: Array) -> Float[Array, "rows classes"]:
@@ -59,7 +76,7 @@ def _gaps_to_top(logits: Float[Array, "rows classes"]) -> Float[Array, "rows cla
 
 @keeps_jax_arrays
 def fit_temperature(
-    logits: ArrayInput, labels: ArrayInput, *, where: ArrayInput | None = None
+    logits: ArrayInput, labels: ArrayInput, *, binary: bool = False, where: ArrayInput | None = None
 ) -> Float[Array, ""]:
     """Find the temperature T that minimises the log-loss of softmax(logits / T).
 
@@ -70,6 +87,8 @@ def fit_temperature(
             probabilities. A logit may be -inf, and a row whose label has that logit is ignored,
             because no temperature can help it.
         labels: The class of each row.
+        binary: Whether each logit has its own label of 0 or 1, as for the `Bernoulli` head. One
+            column always does. For an ensemble, pass log(p / (1 - p)). All labels share T.
         where: False marks a row as padding.
 
     Returns:
@@ -78,7 +97,11 @@ def fit_temperature(
     >>> print(f"{fit_temperature([[4.0, 0.0]] * 4, [0, 0, 0, 1]):.3f}")
     3.641
     """
-    logits, mask = as_logits(logits, where)
+    if binary or _is_one_column(logits):
+        logits, mask = as_binary_logits(logits, where)
+        labels = as_binary_labels(with_shape("labels", labels, logits.shape[:-1], "logits"), mask)
+    else:
+        logits, mask = as_logits(logits, where)
     logits, labels = with_labels("logits", logits, labels, mask)
     xp, at_label = namespace(logits), at_labels(logits, labels)
 

@@ -78,8 +78,7 @@ def conformal_sets(
 
     def select(block: Array, threshold: Array) -> Bool[Array, "rows classes"]:
         xp = namespace(block, threshold)
-        on_negated = _class_score(block, probs.dtype) <= threshold
-        # A threshold on 1 - p may have been rounded in float32, so ties in float32 count too.
+        on_negated = _is_within(_class_score(block, probs.dtype), threshold)
         on_complement = (1 - block <= threshold) | (1 - block.astype(np.float32) <= threshold)
         # The sign bit survives even where float32 rounds a tiny negative threshold to 0.
         within = xp.where(xp.signbit(threshold), on_negated, on_complement)
@@ -152,9 +151,7 @@ def adaptive_sets(
     threshold = _as_thresholds(threshold, groups, probs.shape, mask, lowest=0)
 
     def select(block: Array, shares: Array, threshold: Array) -> Bool[Array, "rows classes"]:
-        scores = _mass_up_to_each_class(block, shares)
-        # The threshold may have been rounded in float32, so ties in float32 count too.
-        within = (scores <= threshold) | (scores.astype(np.float32) <= threshold)
+        within = _is_within(_mass_up_to_each_class(block, shares), threshold)
         return _with_top_class(within, block, threshold)
 
     rows = probs.shape[:-1]
@@ -175,6 +172,11 @@ def _mass_up_to_each_class(
 
 def _own_shares(key: jax.typing.ArrayLike | None, rows: tuple[int, ...]) -> Array:
     return np.ones(rows) if key is None else uniforms(key, math.prod(rows)).reshape(rows)
+
+
+def _is_within(scores: Array, threshold: Array) -> Bool[Array, "rows classes"]:
+    # The threshold may have been rounded in float32, so ties in float32 count too.
+    return (scores <= threshold) | (scores.astype(np.float32) <= threshold)
 
 
 def _with_top_class(within: Array, probs: Array, threshold: Array) -> Bool[Array, "rows classes"]:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key, PRNGKeyArray, UInt, UInt32
 
+from jaxdrop.checks import AnyArray
 from jaxdrop.cpu import materialize
 
 Words = UInt32[Array, "..."]
@@ -24,7 +25,7 @@ _WEIGHTS = np.array([0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F, 0xF416C4A6], np.uint32)
 _DIRECTION = np.array([0x9E3779B1, 0x165667B1, 0x6A09E666, 1], np.uint32)
 
 
-def hash_words(words: Words) -> Words:
+def hash_words(words: AnyArray) -> AnyArray:
     """Mix all the bits of each word. Different words give different results."""
     first, second = map(np.uint32, _MULTIPLIERS)
     words = (words ^ (words >> 16)) * first

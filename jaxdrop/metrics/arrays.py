@@ -131,6 +131,14 @@ def map_items(function: Callable[[Array], Array], items: Array) -> Array:
     return jax.lax.map(jax.checkpoint(function), items)
 
 
+def map_blocks(function: Callable[[Array], Array], rows: Array, step: int) -> Array:
+    """Apply a function with one result for each of these row numbers, to `step` of them at once."""
+    step = max(step, 1)
+    # Blocks of one size share their compiled code, so the last one is filled with repeats.
+    blocks = namespace(rows).resize(rows, (math.ceil(rows.size / step), step))
+    return map_items(function, blocks).ravel()[: rows.size]
+
+
 def map_rows(
     function: Callable[..., Array], rows: tuple[int, ...], *arrays: Array, axis: int = 0
 ) -> Array:

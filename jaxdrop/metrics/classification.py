@@ -1,4 +1,8 @@
-"""These measures say how good class probabilities are. Every axis but the last counts as rows."""
+"""These measures say how good class probabilities are. Every axis but the last counts as rows.
+
+If `probs` has the shape of `labels`, it holds the probability that each label is 1, and each label
+counts as a row.
+"""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,6 +18,7 @@ from jaxdrop.metrics.arrays import (
     namespace,
     nan_unless,
 )
+from jaxdrop.metrics.binary import is_binary
 from jaxdrop.metrics.inputs import as_labelled
 
 # The log-loss reads a probability of 0 as this number, whatever the precision.
@@ -70,9 +75,15 @@ def nll(
         The loss in nats. Lower is better.
     """
     probs, labels, mask = as_labelled(probs, labels, where)
+    return average(log_losses(probs, labels), mask)
+
+
+def log_losses(
+    probs: Float[Array, "*rows classes"], labels: Int[Array, "*rows"]
+) -> Float[Array, "*rows"]:
+    """Return each row's term of `nll`."""
     likelihood = at_labels(probs, labels)
-    likelihood = masked(likelihood, likelihood != 0, SMALLEST_FLOAT32)
-    return average(-namespace(likelihood).log(likelihood), mask)
+    return -namespace(likelihood).log(masked(likelihood, likelihood != 0, SMALLEST_FLOAT32))
 
 
 @keeps_jax_arrays
@@ -81,13 +92,22 @@ def brier(
 ) -> Float[Array, ""]:
     """Compute the Brier score of probabilities, mean(Σ_c (p_c - [c = label])²).
 
-    With two classes this is twice the binary form, which counts only class 1.
+    With one probability for each label it is the binary form, mean((p - label)²). That is half of
+    the score of the two columns 1 - p and p.
 
     Returns:
         A number from 0 to 2. Lower is better.
     """
+    share = 0.5 if is_binary(probs, labels) else 1
     probs, labels, mask = as_labelled(probs, labels, where)
-    return average(map_rows(_squared_error, labels.shape, probs, labels), mask)
+    return share * average(squared_errors(probs, labels), mask)
+
+
+def squared_errors(
+    probs: Float[Array, "*rows classes"], labels: Int[Array, "*rows"]
+) -> Float[Array, "*rows"]:
+    """Return each row's term of `brier`, summed over all its classes."""
+    return map_rows(_squared_error, labels.shape, probs, labels)
 
 
 def _squared_error(

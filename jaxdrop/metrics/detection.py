@@ -76,6 +76,31 @@ def auroc(
 
 
 @keeps_jax_arrays
+def average_precision(
+    familiar: ArrayInput, novel: ArrayInput, *, where: ArrayInput | None = None
+) -> Float[Array, ""]:
+    """Compute the area under the precision-recall curve (AUPR), as a sum of steps.
+
+    It is the mean, over the scores s of novel rows, of P(novel | score ≥ s) (Hendrycks and Gimpel,
+    2017). The arguments are those of `auroc`.
+
+    Returns:
+        A number from 0 to 1. Higher is better, and chance gives about the share of novel rows.
+
+    >>> print(f"{average_precision([1, 2, 3, 4], [2.5, 5, 6, 7]):.3f}")
+    0.917
+    """
+    negatives, positives = as_two_sets(familiar, novel, where)
+    xp = namespace(negatives, positives)
+    false, true = (
+        each.rows - xp.searchsorted(each.values, positives.values)
+        for each in (negatives, positives)
+    )
+    precision = average(true / xp.maximum(true + false, 1), positives.real)
+    return nan_unless(_are_valid(negatives, positives), precision)
+
+
+@keeps_jax_arrays
 def fpr_at_recall(
     familiar: ArrayInput,
     novel: ArrayInput,

@@ -17,6 +17,7 @@ from jaxdrop.metrics.arrays import (
     namespace,
     nan_unless,
 )
+from jaxdrop.metrics.binary import as_binary_labels, is_binary, with_complement
 from jaxdrop.metrics.validation import (
     as_finite,
     as_floats,
@@ -30,6 +31,8 @@ from jaxdrop.metrics.validation import (
 
 # This is wide enough for a softmax that was taken in bfloat16.
 SUM_TOLERANCE = 0.01
+# More binary logits than this are unlikely to all lie between 0 and 1.
+FEW_LOGITS = 16
 
 
 def as_probs(
@@ -54,16 +57,19 @@ def as_member_probs(
     values: ArrayInput, name: str = "member_probs"
 ) -> Float[Array, "members *rows classes"]:
     """Return each member's distributions as floats of at least 32 bits."""
-    return as_members(values, name=name)[0]
+    member_probs = with_axes(name, values, "members", "classes")
+    if (shape := member_probs.shape)[-1] < 2:
+        raise ValueError(
+            f"{name} must have at least two classes on its last axis, got shape {shape}; "
+            "for the probability p of one class, pass the columns 1 - p and p"
+        )
+    return _as_distributions(name, member_probs, None)
 
 
 def _as_distributions(name: str, probs: Array, where: Mask) -> Float[Array, "... classes"]:
     classes = probs.shape[-1]
-    if classes < 2:
-        raise ValueError(
-            f"{name} must have at least two classes on its last axis, got shape {probs.shape}; "
-            "for the probability p of one class, pass the columns 1 - p and p"
-        )
+    if classes == 1:
+        return with_complement(name, probs[..., 0], where)
     probs = as_floats(name, probs, for_each_class(where), fill=1 / classes)
     sums = _row_sums(probs)
     sums_to_one = abs(sums - 1) <= SUM_TOLERANCE
@@ -72,15 +78,16 @@ def _as_distributions(name: str, probs: Array, where: Mask) -> Float[Array, "...
     if not (sums_to_one.all() and probs.min() >= 0):
         expected = "probabilities (apply softmax to logits first)"
         require(name, probs, as_finite(name, probs) >= 0, expected)
-        require(f"each row sum of {name}", sums, np.asarray(sums_to_one), f"1, as for {expected}")
+        expected = f"1, as for {expected}, or come from `metrics.two_classes` for binary labels"
+        require(f"each row sum of {name}", sums, np.asarray(sums_to_one), expected)
     return probs
 
 
 def _row_sums(values: Float[Array, "*rows classes"]) -> Float[Array, "*rows"]:
     if not is_concrete(values):
         return values.sum(-1)
-    with np.errstate(all="ignore"):  # NumPy's product is much faster than its sum of a short axis.
-        return values @ np.ones(values.shape[-1], values.dtype)
+    # This is much faster than NumPy's sum of a short axis, and it starts no threads as `@` would.
+    return np.einsum("...c->...", values)
 
 
 def for_each_class(where: Mask) -> Mask:
@@ -96,7 +103,7 @@ def as_logits(
     if logits.ndim < 2 or logits.shape[-1] < 2:
         raise ValueError(
             f"logits must have axes for rows and at least two classes, got shape {logits.shape}; "
-            "for one binary logit z a row, pass the columns 0 and z; for one row, add an axis"
+            "for one logit a label, pass binary=True; for one row, add an axis"
         )
     mask = as_mask(where, logits.shape[:-1])
     logits = as_floats("logits", logits, for_each_class(mask))
@@ -112,6 +119,24 @@ def as_logits(
             "their logarithm (or, if they are logits after all, subtract 1 from them)"
         )
     return logits, mask
+
+
+def as_binary_logits(
+    logits: ArrayInput, where: ArrayInput | None
+) -> tuple[Float[Array, "*rows 2"], Mask]:
+    """Return two classes' logits for each binary logit, and the mask of those."""
+    logits = with_axes("logits", logits)
+    mask = as_mask(where, logits.shape)
+    logits = as_numbers("logits", logits, mask)
+    are_probs = (count_real(logits, mask) > FEW_LOGITS) & (logits.min() >= 0) & (logits.max() <= 1)
+    if is_concrete(are_probs) and are_probs:
+        raise ValueError(
+            "logits holds probabilities, since all are from 0 to 1; pass log(p / (1 - p)) (or, if "
+            "they are logits z after all, the two columns -z / 2 and z / 2)"
+        )
+    # The larger of the two is 0, so that an infinite logit is valid.
+    xp = namespace(logits)
+    return nan_unless(~are_probs, xp.minimum(xp.stack([-logits, logits], -1), 0)), mask
 
 
 def _are_probabilities(values: Float[Array, "*rows classes"], where: Mask) -> Bool[Array, ""]:
@@ -140,9 +165,35 @@ def with_labels(
 def as_labelled(
     probs: ArrayInput, labels: ArrayInput, where: ArrayInput | None
 ) -> tuple[Float[Array, "*rows classes"], Int[Array, "*rows"], Mask]:
-    """Return probabilities, a label for each of their rows, and the mask of those rows."""
-    probs, mask = as_probs(probs, where)
-    return *with_labels("probs", probs, labels, mask), mask
+    """Return probabilities, a label for each of their rows, and the mask of those rows.
+
+    If each label has one probability, then it becomes a row with two classes.
+    """
+    probs, labels = with_axes("probs", probs), with_axes("labels", labels)
+    if not is_binary(probs, labels):
+        probs, mask = as_probs(probs, where)
+        return *with_labels("probs", probs, labels, mask), mask
+    mask = as_mask(where, labels.shape)
+    both = with_complement("probs", probs.reshape(labels.shape), mask)
+    labels = as_binary_labels(labels, mask)
+    if probs.shape == labels.shape and probs.size > 2 and probs.shape[-1] > 1:
+        both = _unless_one_hot(both, labels, mask)
+    return *with_labels("probs", both, labels, mask), mask
+
+
+def _unless_one_hot(
+    both: Float[Array, "*rows 2"], labels: Int[Array, "*rows"], where: Mask
+) -> Float[Array, "*rows 2"]:
+    """Refuse the probabilities of classes with one-hot labels, which have a multi-label shape."""
+    rows = None if where is None else where.sum(-1) > 0
+    are_classes = _are_probabilities(masked(both[..., 1], where, 0), rows)
+    is_one_hot = are_classes & (labels.sum(-1) <= 1).all()
+    if is_concrete(is_one_hot) and is_one_hot:
+        raise ValueError(
+            "labels seem to be one-hot, since probs has their shape and sums to 1; pass "
+            "labels.argmax(-1) (or, if the labels are binary after all, probs[..., None])"
+        )
+    return nan_unless(~is_one_hot, both)
 
 
 def as_gaussian(

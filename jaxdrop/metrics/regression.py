@@ -27,6 +27,22 @@ from jaxdrop.metrics.validation import as_mask, with_axes
 
 
 @keeps_jax_arrays
+def rmse(
+    mean: ArrayInput, targets: ArrayInput, *, where: ArrayInput | None = None
+) -> Float[Array, ""]:
+    """Compute the root mean squared error, √mean((target - mean)²), over rows and outputs.
+
+    Returns:
+        An error in the units of the targets. Lower is better.
+
+    >>> float(rmse([0, 0], [1, -7]))
+    5.0
+    """
+    mean, _, targets, mask = as_regression(mean, 1.0, targets, where)
+    return average(map_rows(lambda m, y: (y - m) ** 2, targets.shape, mean, targets), mask) ** 0.5
+
+
+@keeps_jax_arrays
 def gaussian_log_likelihood(
     mean: ArrayInput, variance: ArrayInput, targets: ArrayInput, *, where: ArrayInput | None = None
 ) -> Float[Array, ""]:
@@ -39,11 +55,12 @@ def gaussian_log_likelihood(
     -0.9189
     """
     mean, variance, targets, _ = as_regression(mean, variance, targets, where)
-    rows = _shape_of_rows(targets, where)
+    rows = shape_of_rows(targets, where)
     return average(map_rows(_log_density, rows, mean, variance, targets), as_mask(where, rows))
 
 
-def _shape_of_rows(targets: Array, where: ArrayInput | None) -> tuple[int, ...]:
+def shape_of_rows(targets: Array, where: ArrayInput | None) -> tuple[int, ...]:
+    """Return the axes of `targets` that hold rows, which are the first or those of `where`."""
     return targets.shape[: 1 if where is None else max(1, with_axes("where", where).ndim)]
 
 
@@ -68,7 +85,7 @@ def mixture_log_likelihood(
         The log-likelihood of a row in nats. Higher is better.
     """
     *members, targets, _ = as_regression(member_mean, member_variance, targets, where, members=True)
-    rows = _shape_of_rows(targets, where)
+    rows = shape_of_rows(targets, where)
     densities = map_rows(_mixture_log_density, rows, *members, targets[None], axis=1)
     return average(densities, as_mask(where, rows))
 
@@ -94,10 +111,11 @@ def gaussian_crps(
         The mean over rows and outputs, in the units of the targets. Lower is better.
     """
     mean, variance, targets, mask = as_regression(mean, variance, targets, where)
-    return average(map_rows(_gaussian_crps, targets.shape, mean, variance, targets), mask)
+    return average(map_rows(crps_of_each, targets.shape, mean, variance, targets), mask)
 
 
-def _gaussian_crps(mean: Array, variance: Array, targets: Array) -> Float[Array, " rows"]:
+def crps_of_each(mean: Array, variance: Array, targets: Array) -> Float[Array, " rows"]:
+    """Return each entry's term of `gaussian_crps`."""
     return _expected_distance(mean - targets, variance) - (variance / math.pi) ** 0.5
 
 

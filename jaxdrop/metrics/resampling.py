@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple, SupportsIndex
 
 import jax
@@ -75,7 +77,7 @@ def bootstrap(
     """
     check_key(key)
     resamples = check_count("resamples", resamples, minimum=2)
-    tail = float(1 - as_fraction("level", level)) / 2
+    share = as_fraction("level", level)
     samples = _as_samples(arrays, where, paired)
     if any(sample.where is not None for sample in samples):
         _check_takes_where(statistic)
@@ -90,12 +92,15 @@ def bootstrap(
             return _as_array(statistic(*values))
         return _as_array(statistic(*values, where=masks[0] if paired else masks))
 
-    def resampled(index: Array | int) -> Array:
-        if paired:
-            words = [draws.words(key, len(samples[0].values), index)] * len(samples)
-        else:
-            words = [draws.words(key, len(each.values), index, i) for i, each in enumerate(samples)]
-        return evaluate(list(map(_resample, samples, words)))
+    # Arrays that share their rows share their random words.
+    sizes = [len(sample.values) for sample in samples]
+    parts = [(None, sizes[0])] if paired else list(enumerate(sizes))
+
+    def resampled(words: Sequence[Array]) -> Array:
+        return evaluate(list(map(_resample, samples, itertools.cycle(words))))
+
+    def traced(index: Array) -> Array:
+        return resampled([draws.resample_words(key, index[None], *part)[0] for part in parts])
 
     # Without x64, a statistic that is written in JAX would round or wrap these numbers.
     needs_x64 = is_concrete(samples) and any(is_rounded_by_jax(s.values, 1e-6) for s in samples)
@@ -104,12 +109,18 @@ def bootstrap(
         value = evaluate(samples)
         if is_traced or not is_concrete(value):
             # A fresh `jit` is never stale, and its code is freed when the call ends.
-            values = jax.jit(lambda: jax.lax.map(resampled, jnp.arange(resamples)))()
+            values = jax.jit(lambda: jax.lax.map(traced, jnp.arange(resamples)))()
         else:
-            values = np.array([resampled(index) for index in range(resamples)], float)
-    xp = namespace(values)
+            each = (draws.words_of_each_resample(key, resamples, *part) for part in parts)
+            values = np.array([resampled(words) for words in zip(*each, strict=True)], float)
+    return percentile_interval(value, values, share)
+
+
+def percentile_interval(value: Array, resampled: Array, level: Fraction) -> Interval:
+    """Return `value` with the ends that hold the central share `level` of its resampled values."""
+    xp, tail = namespace(resampled), float(1 - level) / 2
     with np.errstate(invalid="ignore"):  # There is no number between two infinite values.
-        lower, upper = xp.quantile(values.astype(float), xp.array([tail, 1 - tail]), axis=0)
+        lower, upper = xp.quantile(resampled.astype(float), xp.array([tail, 1 - tail]), axis=0)
     valid = ~xp.isnan(value)
     return Interval(value, nan_unless(valid, lower), nan_unless(valid, upper))
 

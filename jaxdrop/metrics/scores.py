@@ -1,7 +1,8 @@
 """These scores say how uncertain each prediction is. Entropies are in nats.
 
-All take probabilities with the classes on the last axis. `member_probs` also has the members of an
-ensemble on axis 0. A row that `where` marks as padding gets the score 0.
+Probabilities have their classes on the last axis, and one column is the probability of a binary
+label. `member_probs` also has the members of an ensemble on axis 0. A row that `where` marks as
+padding gets the score 0.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from jaxdrop.metrics.arrays import (
     namespace,
     nan_unless,
 )
-from jaxdrop.metrics.inputs import as_members, as_probs
+from jaxdrop.metrics.inputs import as_gaussian, as_members, as_probs
 
 
 @keeps_jax_arrays
@@ -94,6 +95,41 @@ def member_information(member_probs: Float[Array, "members rows classes"]) -> Fl
     """Compute `mutual_information` of probabilities that are already checked."""
     total = information.entropy(_mean_of_members(member_probs))
     return information.mutual_information(total, _expected_entropy(member_probs))
+
+
+@keeps_jax_arrays
+def gaussian_mutual_information(
+    member_mean: ArrayInput, member_variance: ArrayInput, *, where: ArrayInput | None = None
+) -> Float[Array, "*shape"]:
+    """Compute the epistemic uncertainty of a regression, (log total - mean_m log variance_m) / 2.
+
+    The total is mean_m variance_m + var_m mean_m, the variance of the mixture. A Gaussian has the
+    highest entropy for its variance, so this is an upper bound on the mutual information. With
+    equal variances it is log(1 + disagreement / noise) / 2 (MacKay, 1992).
+
+    Args:
+        member_mean: Each member's predictions, with the members on axis 0.
+        member_variance: Their variances, which broadcast to them.
+        where: False marks a row as padding.
+
+    Returns:
+        One score for each output of each row. A row's sum is its `Ensemble.mutual_information`.
+
+    >>> print(f"{gaussian_mutual_information([-1, 1], 1):.4f}")
+    0.3466
+    """
+    means, variances, mask = as_gaussian(member_mean, member_variance, where, members=True)
+    scores = map_rows(_gaussian_information, means.shape[1:], means, variances, axis=1)
+    return masked(scores, mask, 0)
+
+
+def _gaussian_information(
+    means: Float[Array, "members rows"], variances: Float[Array, "members rows"]
+) -> Float[Array, " rows"]:
+    xp, noise = namespace(means), _mean_of_members(variances)
+    disagreement = (means - means[0]).var(0)
+    # Ratios to the mean noise keep small scores exact, in any units.
+    return xp.maximum(xp.log1p(disagreement / noise) - xp.log(variances / noise).mean(0), 0) / 2
 
 
 def _mean_of_members(values: Float[Array, "members *shape"]) -> Float[Array, "*shape"]:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from jaxdrop import metrics
 from jaxdrop.checks import check_count
 from jaxdrop.metrics.arrays import ArrayInput
+from jaxdrop.metrics.coverage import LEVELS
 from jaxdrop.metrics.detection import as_two_sets
 from jaxdrop.metrics.validation import with_axes
 from jaxdrop.plots.axes import axes_or_new
@@ -19,6 +20,7 @@ def reliability(
     bins: SupportsIndex = 15,
     binning: str = "width",
     *,
+    positive_class: SupportsIndex | None = None,
     where: ArrayInput | None = None,
     label: str = "model",
     ax: Axes | None = None,
@@ -31,7 +33,9 @@ def reliability(
     Returns:
         The axes.
     """
-    curve = metrics.reliability(probs, labels, bins, binning, where=where)
+    curve = metrics.reliability(
+        probs, labels, bins, binning, positive_class=positive_class, where=where
+    )
     rows, confidence, accuracy = (
         np.asarray(part)[np.asarray(curve.rows) > 0] for part in curve[1:]
     )
@@ -39,14 +43,55 @@ def reliability(
     centre = (accuracy + prior / 2) / (1 + prior)
     half = np.sqrt(prior * accuracy * (1 - accuracy) + prior**2 / 4) / (1 + prior)
 
+    ax = _with_diagonal(ax)
+    ece = metrics.ece(probs, labels, bins, binning, positive_class=positive_class, where=where)
+    (line,) = ax.plot(confidence, accuracy, "o-", markersize=4, label=f"{label} (ECE {ece:.3f})")
+    ax.vlines(confidence, centre - half, centre + half, color=line.get_color(), alpha=0.4)
+    if positive_class is None:
+        ax.set(xlabel="confidence (top probability)", ylabel="accuracy, with 95% interval")
+    else:
+        name = f"class {positive_class}"
+        ax.set(xlabel=f"probability of {name}", ylabel=f"frequency of {name}, with 95% interval")
+    ax.legend(loc="best")
+    return ax
+
+
+def regression_reliability(
+    mean: ArrayInput,
+    variance: ArrayInput,
+    targets: ArrayInput,
+    levels: SupportsIndex = LEVELS,
+    *,
+    central: bool = True,
+    where: ArrayInput | None = None,
+    label: str = "model",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a regression's observed coverage against its stated one. Pass `ax` to add another.
+
+    Central intervals below the diagonal are too narrow, which is overconfidence. The arguments are
+    those of `metrics.regression_reliability`.
+
+    Returns:
+        The axes.
+    """
+    arguments = mean, variance, targets, levels
+    curve = metrics.regression_reliability(*arguments, central=central, where=where)
+    error = metrics.regression_calibration_error(*arguments, central=central, where=where)
+    ax = _with_diagonal(ax)
+    ax.plot(*curve, label=f"{label} (error {error:.3f})")
+    if central:
+        ax.set(xlabel="stated coverage of the interval", ylabel="share of targets inside it")
+    else:
+        ax.set(xlabel="level of the predicted quantile", ylabel="share of targets below it")
+    ax.legend(loc="best", fontsize="small")
+    return ax
+
+
+def _with_diagonal(ax: Axes | None) -> Axes:
     ax = axes_or_new(ax, (4.5, 4.5))
     if not ax.lines:
         ax.plot([0, 1], [0, 1], "--", color="0.5", linewidth=1, label="calibrated")
-    ece = metrics.ece(probs, labels, bins, binning, where=where)
-    (line,) = ax.plot(confidence, accuracy, "o-", markersize=4, label=f"{label} (ECE {ece:.3f})")
-    ax.vlines(confidence, centre - half, centre + half, color=line.get_color(), alpha=0.4)
-    ax.set(xlabel="confidence (top probability)", ylabel="accuracy, with 95% interval")
-    ax.legend(loc="best")
     return ax
 
 

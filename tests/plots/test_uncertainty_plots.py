@@ -84,6 +84,12 @@ def test_a_figure_is_made_when_no_axes_are_given():
         (plots.bands, ([0, 1], [1, 2], -1, 2), "noise must be positive"),
         (plots.uncertainty_map, (IMAGES, [1, 2, 3]), r"grid must have shape \(3, 2\)"),
         (plots.least_certain, (IMAGES[:, :15], PROBS, [1, 2, 3]), "images must be flat and square"),
+        (plots.least_certain, (np.ones((3, 4, 4, 2)), PROBS, [1, 2, 3]), "1 or 3 channels"),
+        (plots.least_certain, (IMAGES * np.nan, PROBS, [1, 2, 3]), "images must be finite"),
+        (plots.pixel_uncertainty, (IMAGES, np.ones((3, 2, 8))), r"must have shape \(3, 4, 4\)"),
+        (plots.token_uncertainty, ("a text", [1, 2]), "tokens must be a list of tokens"),
+        (plots.token_uncertainty, (["a", "b"], [1, 2, 3]), "one score for each of 2 tokens"),
+        (plots.token_uncertainty, ([["a"], ["b"]], [[1]]), "a row for each of 2 texts"),
         (plots.least_certain, (IMAGES[:2], PROBS, [1, 2]), r"probs must have shape \(2, 2\)"),
     ],
 )
@@ -126,3 +132,62 @@ def test_learning_curves_draw_the_mean_of_the_seeds_and_its_standard_error(ax):
     plots.learning_curves({"run": [[1, 2], [3, 6]]}, label="loss", ax=ax)
     assert_allclose(ax.lines[0].get_xydata(), [[1, 2], [2, 4]])
     assert_allclose(ax.collections[0].get_paths()[0].get_extents().intervaly, [1, 6])
+
+
+def test_reliability_of_one_probability_a_row_can_show_the_positive_class(ax):
+    plots.reliability([0.1, 0.1, 0.6], [False, True, True], positive_class=1, ax=ax)
+    assert_allclose(ax.lines[1].get_xydata(), [[0.1, 0.5], [0.6, 1]])
+    assert ax.get_xlabel() == "probability of class 1"
+
+
+def test_regression_reliability_draws_observed_against_stated_coverage(ax):
+    assert plots.regression_reliability([0] * 4, 1, [0.5, -1, 2, 3], 3, ax=ax) is ax
+    assert_allclose(ax.lines[1].get_xydata(), [[0, 0], [0.5, 0.25], [1, 1]])
+    assert legend(ax) == ["calibrated", "model (error 0.083)"]
+
+
+COLOURS = np.random.default_rng(0).integers(10, 200, (3, 4, 5, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("images", "expected"),
+    [
+        (COLOURS, COLOURS / 255),
+        (COLOURS.transpose(0, 3, 1, 2) / 255, COLOURS / 255),
+        (COLOURS / 50 - 2, (COLOURS - COLOURS.min()) / np.ptp(COLOURS)),
+    ],
+    ids=["bytes", "channels first", "standardised"],
+)
+def test_least_certain_shows_colours_and_binary_predictions(ax, images, expected):
+    probs, labels = [0.7, 0.2, 0.5], [[0.0], [0.0], [1.0]]
+    plots.least_certain(images, probs, [3, 2, 1], labels, class_names=["$1", "$2"], ax=ax)
+    assert_allclose([image.get_array() for image in ax.images], expected, atol=1e-6)
+    assert ax.texts[0].get_text() == "label $1\n$2: 70%\n$1: 30%\nscore 3"
+    assert not ax.texts[0].get_parse_math()
+
+
+def test_pixel_uncertainty_gives_each_map_a_column_and_a_scale_of_its_real_pixels(ax):
+    scores = np.arange(60.0).reshape(3, 4, 5)
+    real = (scores >= 20) & (scores < 59)
+    maps = {"aleatoric": np.where(real, scores, np.nan), "epistemic": scores[..., None] / 100}
+    assert plots.pixel_uncertainty(COLOURS, maps, where=real, ax=ax) is ax
+    assert [text.get_text() for text in ax.texts] == ["input", "aleatoric", "epistemic"]
+    assert_allclose([image.get_array() for image in ax.images[:2]], COLOURS[1:] / 255, 1e-6)
+    assert_allclose(ax.images[3].get_array().filled(np.nan), maps["aleatoric"][2])
+    assert [image.get_clim() for image in ax.images[2:]] == [(0, 58)] * 2 + [(0, 0.58)] * 2
+
+
+def test_a_map_with_two_axes_belongs_to_one_image(ax):
+    plots.pixel_uncertainty(np.eye(16), np.ones((16, 16)), ax=ax)
+    assert [image.get_array().shape for image in ax.images] == [(16, 16)] * 2
+
+
+def test_tokens_are_wrapped_shaded_and_kept_as_text(ax):
+    texts = [[r"$\nothing$", "b", "[PAD]"], ["two\nlines"]]
+    scores = np.array([[4, 1, np.nan], [np.nan, np.nan, 2]])
+    plots.token_uncertainty(texts, scores, where=np.isfinite(scores), columns=12, ax=ax)
+    ax.figure.draw_without_rendering()  # Mathtext would refuse the first token.
+    assert [text.get_text() for text in ax.texts] == [r"$\nothing$", "b", r"two\nlines"]
+    assert [text.get_position()[1] for text in ax.texts] == [0.5, 1.5, 3]
+    shades = plt.get_cmap("Oranges")([1.0, 0.25, 0.5])
+    assert_allclose([box.get_facecolor() for box in ax.patches], shades)

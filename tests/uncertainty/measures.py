@@ -31,6 +31,8 @@ def arguments(seed=0):
         "lower": -rng.uniform(size=ROWS),
         "upper": rng.uniform(size=ROWS),
         "scores": rng.integers(5, size=ROWS) / 4,
+        "binary_probs": special.expit(logits[:, 0]),
+        "binary_labels": 1.0 * (logits[:, 0] > rng.logistic(size=ROWS)),
         "groups": np.arange(ROWS) % 2,
     }
 
@@ -48,9 +50,15 @@ SUMMARIES = {
     "brier": (metrics.brier, "probs labels"),
     "ece": (metrics.ece, "probs labels"),
     "reliability": (partial(metrics.reliability, bins=3, binning="mass"), "probs labels"),
+    "classwise_ece": (metrics.classwise_ece, "probs labels"),
+    "binary ece": (partial(metrics.ece, positive_class=1), "binary_probs binary_labels"),
     "aurc": (metrics.aurc, "probs labels scores"),
     "risk_coverage": (lambda *a, **k: metrics.risk_coverage(*a, **k).area, "scores variance"),
     "auroc": (metrics.auroc, "mean targets"),
+    "average_precision": (metrics.average_precision, "mean targets"),
+    "rmse": (metrics.rmse, "mean targets"),
+    "regression_reliability": (partial(metrics.regression_reliability, central=False), GAUSSIAN),
+    "regression_calibration_error": (metrics.regression_calibration_error, GAUSSIAN),
     "fpr_at_recall": (partial(metrics.fpr_at_recall, recall=0.5), "mean targets"),
     "gaussian_log_likelihood": (metrics.gaussian_log_likelihood, GAUSSIAN),
     "gaussian_crps": (metrics.gaussian_crps, GAUSSIAN),
@@ -59,6 +67,10 @@ SUMMARIES = {
     "interval_coverage": (metrics.interval_coverage, "lower upper targets"),
     "interval_width": (metrics.interval_width, "lower upper"),
     "fit_temperature": (calibration.fit_temperature, "logits labels"),
+    "binary fit_temperature": (
+        partial(calibration.fit_temperature, binary=True),
+        "mean binary_labels",
+    ),
     "fit_variance_scale": (calibration.fit_variance_scale, GAUSSIAN),
     "conformal_threshold": (partial(calibration.conformal_threshold, coverage=0.7), "mean"),
     "group_thresholds": (
@@ -66,11 +78,31 @@ SUMMARIES = {
         "mean groups",
     ),
     "asymmetric_thresholds": (partial(calibration.asymmetric_thresholds, coverage=0.4), "mean"),
-    "bald": (lambda p, **k: acquisition.bald(p, 3, **k).scores, "member_probs"),
-    "batch_bald": (lambda p, **k: acquisition.batch_bald(KEY, p, 3, 4, **k).scores, "member_probs"),
     "bootstrap": (partial(metrics.bootstrap, KEY, metrics.nll, resamples=20), "probs labels"),
 }
+
+
+def picked(pick, *first, **options):
+    """Return a function that gives the scores of three picks, as padding moves their indices."""
+    return lambda *arrays, **where: pick(*first, *arrays, size=3, **options, **where).scores
+
+
+TARGETS = arguments(9)["member_probs"]
+PICKS = {
+    "bald": (picked(acquisition.bald), "member_probs"),
+    "batch_bald": (picked(acquisition.batch_bald, KEY, configurations=4), "member_probs"),
+    "power_bald": (picked(acquisition.power_bald, KEY), "member_probs"),
+    "gaussian_bald": (picked(acquisition.gaussian_bald), "member_mean variance"),
+    "epig": (picked(acquisition.epig, target_probs=TARGETS), "member_probs"),
+    "top_batch": (picked(acquisition.top_batch), "mean"),
+    "power_batch": (picked(acquisition.power_batch, KEY), "scores"),
+}
+SUMMARIES |= PICKS
 FOR_EACH_ROW = {
+    "two_classes": (metrics.two_classes, "binary_probs"),
+    "gaussian_mutual_information": (metrics.gaussian_mutual_information, "member_mean variance"),
+    "epig_scores": (partial(acquisition.epig_scores, target_probs=TARGETS), "member_probs"),
+    "pooled_scores": (acquisition.pooled_scores, "mean"),
     "entropy": (metrics.entropy, "probs"),
     "margin": (metrics.margin, "probs"),
     "expected_entropy": (metrics.expected_entropy, "member_probs"),

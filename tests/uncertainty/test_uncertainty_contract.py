@@ -24,6 +24,10 @@ def threshold(scores, coverage):
     return calibration.conformal_threshold(scores, coverage=coverage)
 
 
+def power_bald(member_probs, size):
+    return acquisition.power_bald(KEY, member_probs, size)
+
+
 # The first argument of each is a float array, which is traced. The others stay concrete.
 SMOOTH = [
     (metrics.entropy, PROBS),
@@ -34,7 +38,10 @@ SMOOTH = [
     (metrics.brier, PROBS, LABELS),
     (metrics.ece, PROBS, LABELS, 2, "mass"),
     (metrics.gaussian_log_likelihood, X, 2.0, Y),
+    (metrics.classwise_ece, PROBS, LABELS),
     (metrics.gaussian_crps, X, 2.0, Y),
+    (metrics.rmse, X, Y),
+    (metrics.gaussian_mutual_information, PROBS, X),
     (metrics.mixture_log_likelihood, PROBS, 2.0, Y),
     (metrics.mixture_crps, PROBS, 2.0, Y),
     (metrics.interval_width, X, Y),
@@ -49,10 +56,14 @@ STEPPED = [
     (metrics.accuracy, PROBS, LABELS),
     (metrics.aurc, PROBS, LABELS),
     (metrics.auroc, X, Y),
+    (metrics.average_precision, X, Y),
+    (metrics.regression_calibration_error, X, 2.0, Y),
     (metrics.fpr_at_recall, X, Y),
     (calibration.group_thresholds, X, LABELS, 3),
     (calibration.adaptive_sets, PROBS, 0.95),
     (acquisition.bald, MEMBERS, 2),
+    (power_bald, MEMBERS, 2),
+    (acquisition.gaussian_bald, PROBS, 2.0, 2),
 ]
 
 
@@ -122,6 +133,17 @@ BAD = [
     (calibration.asymmetric_intervals, [X, 1, 2, -2], "upper must be at least lower"),
     (acquisition.bald, [MEMBERS, 4], "size must be at most the pool's 3 rows, got 4"),
     (acquisition.bald, [PROBS, 1], r"member_probs must have shape.*\(3, 3\)"),
+    (acquisition.epig, [MEMBERS, MEMBERS[:1], 1], "target_probs must come from the same 2 members"),
+    (acquisition.epig, [MEMBERS, MEMBERS + 1, 1], "row sum of target_probs"),
+    (acquisition.epig, [MEMBERS[:, None], MEMBERS, 1], "`pooled_scores` of `epig_scores`"),
+    (acquisition.top_batch, [PROBS, 1], r"one score for each row.*\(3, 3\).*pooled_scores"),
+    (acquisition.pooled_scores, [PROBS, "min"], "pooling must be .* got 'min'"),
+    (acquisition.power_batch, [KEY, -X, 1], r"scores must be at least 0.*\[0\] is -0.5"),
+    (acquisition.power_batch, [KEY, X, 1, -1], "power must be at least 0"),
+    (acquisition.power_batch, [jax.random.split(KEY), X, 1], "key must be one random key"),
+    (acquisition.gaussian_bald, [X, 1, 1], "member_mean must have axes for members and rows"),
+    (partial(metrics.ece, positive_class=3), [PROBS, LABELS], "positive_class must be at most 2"),
+    (metrics.regression_reliability, [X, 1, Y, 2], "levels must be .* at least 3, got 2"),
     (acquisition.batch_bald, [KEY, MEMBERS, 2, 0], "configurations .* got 0"),
 ]
 

@@ -20,6 +20,7 @@ from jaxdrop import acquisition, calibration, metrics
 ARRAYS = arguments()
 PROBS, LABELS, SCORES = ARRAYS["probs"], ARRAYS["labels"], ARRAYS["variance"]
 IS_NOVEL = np.median(SCORES) < SCORES
+ONE_HOT = np.eye(3)[LABELS]
 TIMESTAMP = 1.7e9
 
 
@@ -32,6 +33,14 @@ TIMESTAMP = 1.7e9
         (calibration.apply_temperature, (ARRAYS["logits"], -1.0), "must be positive"),
         (calibration.apply_temperature, (ARRAYS["logits"], np.inf), "must be finite"),
         (calibration.conformal_intervals, (SCORES, 1.0, -1.0), "must be at least 0"),
+        (metrics.nll, (PROBS, ONE_HOT), "one-hot"),
+        (metrics.nll, (PROBS[0], ONE_HOT[0]), "one-hot"),
+        (metrics.nll, (PROBS[:, :1], LABELS), "must be 0 or 1"),
+        (metrics.nll, (1.0 * IS_NOVEL, PROBS[:, 0]), "must be 0 or 1"),
+        (metrics.nll, (SCORES, IS_NOVEL), "apply a sigmoid"),
+        (metrics.entropy, (PROBS[:, 0],), "two_classes"),
+        (metrics.entropy, (PROBS / 2,), "two_classes"),
+        (partial(calibration.apply_temperature, binary=True), (PROBS, 2.0), "holds probabilities"),
         (metrics.auroc, (IS_NOVEL, SCORES), "familiar holds two labels"),
         (metrics.auroc, (SCORES, 2.0 * IS_NOVEL - 1), "novel holds two labels"),
         (metrics.auroc, (1 * IS_NOVEL, 1 * IS_NOVEL), "holds two labels"),
@@ -48,11 +57,9 @@ def test_one_thing_given_for_another_is_refused_or_gives_nan_under_jit(function,
 @pytest.mark.parametrize(
     ("function", "arrays", "message"),
     [
-        (calibration.apply_temperature, (SCORES, 2.0), "columns 0 and z"),
-        (calibration.apply_temperature, (SCORES[:, None], 2.0), "columns 0 and z"),
-        (calibration.fit_temperature, (SCORES[:, None], 0 * LABELS), "columns 0 and z"),
-        (metrics.accuracy, (np.ones((12, 1)), 0 * LABELS), "columns 1 - p and p"),
-        (metrics.mutual_information, (np.ones((4, 12, 1)),), "columns 1 - p and p"),
+        (calibration.apply_temperature, (SCORES, 2.0), "pass binary=True"),
+        (calibration.fit_temperature, (SCORES, 0 * LABELS), "pass binary=True"),
+        (calibration.fit_temperature, (ARRAYS["logits"], ONE_HOT), r"must have shape \(12,\)"),
         (metrics.auroc, (LABELS, PROBS), "shapes of labels and probabilities"),
     ],
 )

@@ -7,7 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from measures import FOR_EACH_ROW, KEY, MEASURES, ROWS, SUMMARIES, arguments, quick_jit, select
+from measures import (
+    FOR_EACH_ROW,
+    KEY,
+    MEASURES,
+    PICKS,
+    ROWS,
+    SUMMARIES,
+    arguments,
+    quick_jit,
+    select,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -18,6 +28,8 @@ JUNK = [np.nan, np.inf, -np.inf, -100.0]
 BAD = {
     "labels": [-100, -1, 3],
     "groups": [-1, 3],
+    "binary_probs": [np.nan, 1.5, -0.5],
+    "binary_labels": [np.nan, 0.5, -1],
     "probs": [np.nan, 0.5, [1.5, -0.5, 0]],
     "member_probs": [np.nan, 0.5, [1.5, -0.5, 0]],
     "logits": [np.nan, np.inf, -np.inf],
@@ -72,7 +84,7 @@ def compiled(measure):
 def test_the_table_holds_every_public_function():
     modules = metrics, calibration, acquisition
     public = {n for m in modules for n in m.__all__ if not inspect.isclass(getattr(m, n))}
-    assert public == set(MEASURES)
+    assert public == {name.removeprefix("binary ") for name in MEASURES}
 
 
 @pytest.mark.parametrize("measure", MEASURES)
@@ -126,7 +138,7 @@ def test_any_one_argument_can_be_traced_alone(measure):
         jax.eval_shape(call, arrays[name])
 
 
-@pytest.mark.parametrize("measure", sorted(set(SUMMARIES) - {"bald", "batch_bald", "bootstrap"}))
+@pytest.mark.parametrize("measure", sorted(set(SUMMARIES) - {*PICKS, "bootstrap"}))
 def test_each_token_of_a_padded_batch_is_a_row(measure):
     def as_batch(name, array):
         axis = name.startswith("member")

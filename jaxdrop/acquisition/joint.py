@@ -1,34 +1,26 @@
-"""These functions choose which rows of an unlabelled pool to label next.
+"""BatchBALD picks rows whose labels are informative together, so it skips near copies."""
 
-They take members' probabilities, of shape (members, rows, classes). Each member must be the same
-sub-network for all rows, as those of `sample_members` are.
-"""
-
-import math
 from collections.abc import Callable
 from typing import NamedTuple, SupportsIndex
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxdrop.checks import check_count, check_key, is_concrete
+from jaxdrop.acquisition.batches import Batch, as_batch, as_size, free_rows
+from jaxdrop.checks import check_count, check_key
 from jaxdrop.information import entropy, mutual_information
 from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
     in_namespace,
     keeps_jax_arrays,
-    map_items,
+    map_blocks,
     masked,
     namespace,
 )
 from jaxdrop.metrics.inputs import as_members
-from jaxdrop.metrics.scores import member_information, score_members
 from jaxdrop.metrics.validation import with_axes
-
-__all__ = ["Batch", "bald", "batch_bald"]
 
 # BatchBALD holds this many joint probabilities at once, unless one row has more.
 JOINT_VALUES = 2**20
@@ -36,42 +28,11 @@ JOINT_VALUES = 2**20
 SHORTLIST = 128
 
 
-class Batch(NamedTuple):
-    """These are distinct rows of a pool, in the order in which they were picked.
-
-    Attributes:
-        indices: The rows. Under `jit`, a pick that cannot be made has the pool's length as its
-            index, which is out of range, and the score NaN.
-        scores: The information of each pick, in nats.
-    """
-
-    indices: Int[Array, " size"]
-    scores: Float[Array, " size"]
-
-
 class _Labellings(NamedTuple):
     """These are ways to label the rows picked so far, each with its posterior over members."""
 
     weights: Float[Array, " labellings"]
     posterior: Float[Array, "labellings members"]
-
-
-@keeps_jax_arrays
-def bald(
-    member_probs: ArrayInput, size: SupportsIndex, *, where: ArrayInput | None = None
-) -> Batch:
-    """Pick the `size` rows of highest mutual information (Houlsby et al., 2011).
-
-    Each row is scored alone, so near copies are picked together. A row for which `where` is False
-    is never picked.
-
-    Returns:
-        The `Batch` of rows and their scores.
-    """
-    pool, free, size = _as_pool(member_probs, size, where)
-    scores = masked(score_members(member_information, pool, None), free, -np.inf)
-    indices = namespace(scores).argsort(-scores, stable=True)[:size]
-    return _as_batch(indices, scores[indices], pool)
 
 
 @keeps_jax_arrays
@@ -107,8 +68,12 @@ def batch_bald(
     [0, 2]
     """
     check_key(key)
-    pool, free, size = _as_pool(member_probs, size, where)
+    pool, mask = as_members(member_probs, where)
+    if pool.ndim != 3:
+        raise ValueError(f"member_probs must have shape (members, rows, classes), got {pool.shape}")
     members, rows, classes = pool.shape
+    free = free_rows(mask, rows)
+    size = as_size(size, free)
     count = min(check_count("configurations", configurations), classes ** (size - 1))
     keys = jax.random.split(key, size)
     draws = with_axes("draws", jax.vmap(lambda key: jax.random.uniform(key, (count,)))(keys))
@@ -131,7 +96,8 @@ def batch_bald(
     # A GPU's default precision is coarser than the differences between the best rows.
     with jax.default_matmul_precision("highest"):
         if xp is not np:
-            return _as_batch(*jax.lax.scan(pick, (start, free), draws)[1], pool)
+            indices, gains = jax.lax.scan(pick, (start, free), draws)[1]
+            return as_batch(indices, gains, (gains >= 0) & ~xp.isnan(pool[..., 0]).any(), rows)
         state, picks = (start, free), []
         for uniforms in draws:
             state, picked = pick(state, uniforms)
@@ -139,38 +105,17 @@ def batch_bald(
     return Batch(*map(np.array, zip(*picks, strict=True)))
 
 
-def _as_pool(
-    member_probs: ArrayInput, size: SupportsIndex, where: ArrayInput | None
-) -> tuple[Float[Array, "members rows classes"], Bool[Array, " rows"], int]:
-    (pool, free), size = as_members(member_probs, where), check_count("size", size)
-    if pool.ndim != 3:
-        raise ValueError(f"member_probs must have shape (members, rows, classes), got {pool.shape}")
-    free = np.ones(pool.shape[1], bool) if free is None else free
-    rows = int(free.sum()) if is_concrete(free) else free.size
-    if size > rows:
-        raise ValueError(f"size must be at most the pool's {rows} rows, got {size}")
-    return pool, free, size
-
-
-def _as_batch(indices: Int[Array, " size"], scores: Float[Array, " size"], pool: Array) -> Batch:
-    if is_concrete(scores):
-        return Batch(indices, scores)
-    valid = (scores >= 0) & ~jnp.isnan(pool[..., 0]).any()
-    return Batch(masked(indices, valid, pool.shape[1]), masked(scores, valid, np.nan))
-
-
 def _best_row(
     labellings: _Labellings, pool: Float[Array, "members rows classes"], free: Bool[Array, " rows"]
 ) -> tuple[Int[Array, ""], Float[Array, ""]]:
     """Return the free row of the highest gain, and that gain."""
     xp = namespace(pool)
-    step = max(1, min(SHORTLIST, JOINT_VALUES // (pool.shape[-1] * labellings.weights.size)))
+    step = min(SHORTLIST, JOINT_VALUES // (pool.shape[-1] * labellings.weights.size))
 
     def gains_of(rows: Array, gains: Callable[[_Labellings, Array], ArrayInput]) -> Array:
-        # Blocks of one size share their compiled code, so the last one is filled with repeats.
-        blocks = xp.resize(rows, (math.ceil(rows.size / step), min(step, rows.size)))
-        each = map_items(lambda block: xp.asarray(gains(labellings, pool[:, block])), blocks)
-        return each.ravel()[: rows.size]
+        return map_blocks(
+            lambda block: xp.asarray(gains(labellings, pool[:, block])), rows, min(step, rows.size)
+        )
 
     rows = np.flatnonzero(free) if xp is np else xp.arange(free.size)
     if xp is np and rows.size > SHORTLIST:
