@@ -1,11 +1,13 @@
 """Time the uncertainty measures beside scikit-learn, SciPy and Baal, on the same NumPy arrays.
 
-    python benchmarks/peer_measures.py [batch] [small] [large]
+    python benchmarks/peer_measures.py [batch] [small] [large] [results]
 
 Each part takes under a minute on two cores. Times include our input checks, and "first" includes
 any compiling. "Gap" is the largest difference between the two answers.
 """
 
+import functools
+import itertools
 import resource
 import sys
 import time
@@ -19,7 +21,7 @@ from scipy import optimize, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from jaxdrop import acquisition, calibration, metrics
+from jaxdrop import acquisition, analysis, calibration, metrics
 
 # A name, our call, the peer's name, and its call.
 Case = tuple[str, Callable[[], Any], str, Callable[[], Any]]
@@ -77,6 +79,11 @@ def measures(rows: int) -> Iterator[Case]:
             "auroc",
             lambda: metrics.auroc(familiar, novel),
             lambda: sk.roc_auc_score(is_novel, scores),
+        ),
+        (
+            "average_precision",
+            lambda: metrics.average_precision(familiar, novel),
+            lambda: sk.average_precision_score(is_novel, scores),
         ),
         ("fpr_at_recall", lambda: metrics.fpr_at_recall(familiar, novel), fpr),
     ]:
@@ -169,8 +176,27 @@ def table(rows: int) -> None:
         print(f"| {name} | {times} | {gap:.0e} |", flush=True)
 
 
+def results() -> None:
+    """Time the table of 8 measures with 1,000 resamples, with half as many novel rows."""
+    print("\n| rows | methods | first, s | later, s |\n|--:|--:|--:|--:|")
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    for rows, count in itertools.product((1000, 50_000), (1, 3)):
+        logits = 4 * rng.standard_normal((count, rows, 10), np.float32)
+        labels = np.argmax(logits[0] + rng.gumbel(size=(rows, 10)), axis=-1)
+        methods = dict(enumerate(special.softmax(logits[0] + logits / 4, axis=-1)))
+        novel = dict(enumerate(special.softmax(logits[:, ::2] / 2, axis=-1)))
+        call = functools.partial(analysis.evaluate, key, methods, labels, novel=novel)
+        first, later = timed(call)[0], best(call)[0]
+        print(f"| {rows:,} | {count} | {first / 1000:.3f} | {later / 1000:.3f} |", flush=True)
+
+
 def main() -> None:
-    parts = {"batch": batch, "small": lambda: table(1000), "large": lambda: table(1_000_000)}
+    parts = {
+        "batch": batch,
+        "small": lambda: table(1000),
+        "large": lambda: table(1_000_000),
+        "results": results,
+    }
     jax.numpy.zeros(1).block_until_ready()  # start the backend outside the first timing
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -101,7 +101,7 @@ def _scores(
             f"its {classes} classes, got shape {targets.shape}"
         )
     xp = namespace(pool, targets, real)
-    pool, targets = xp.reshape(pool, (members, -1, classes)), targets.reshape(members, -1, classes)
+    pool, targets = (xp.asarray(each).reshape(members, -1, classes) for each in (pool, targets))
     real = np.ones(targets.shape[1], bool) if real is None else real.ravel()
     step = min(BLOCK_ROWS, JOINT_VALUES // (classes * targets[0].size))
     # Values that can be read give values that can be read, even inside a user's `jit`.

@@ -65,7 +65,8 @@ def reliability(
         binning: "width" cuts [0, 1] evenly, and "mass" cuts at quantiles. Tied rows always share
             a bin, so ties can leave the masses unequal.
         positive_class: With it, the curve compares this class's probability with how often it is
-            the label. For binary labels, 1 gives the usual calibration curve.
+            the label. For binary labels, 1 gives the usual calibration curve, which pools all the
+            labels of a multi-label model.
         where: False marks a row as padding.
 
     Returns:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from jaxdrop.checks import check_count, check_key, is_concrete, require
+from jaxdrop.checks import check_count, is_concrete, require
 from jaxdrop.metrics import draws
 from jaxdrop.metrics.arrays import (
     Array,
@@ -75,7 +75,6 @@ def bootstrap(
     >>> bool(40 < interval.lower < interval.value < interval.upper < 60)
     True
     """
-    check_key(key)
     resamples = check_count("resamples", resamples, minimum=2)
     share = as_fraction("level", level)
     samples = _as_samples(arrays, where, paired)
@@ -104,7 +103,8 @@ def bootstrap(
 
     # Without x64, a statistic that is written in JAX would round or wrap these numbers.
     needs_x64 = is_concrete(samples) and any(is_rounded_by_jax(s.values, 1e-6) for s in samples)
-    is_traced = not is_concrete((jax.random.split(key), samples))
+    # Inside a `jit`, even the data of a constant key is traced.
+    is_traced = not is_concrete((draws.key_words(key), samples))
     with jax.enable_x64() if needs_x64 and not is_traced else contextlib.nullcontext():
         value = evaluate(samples)
         if is_traced or not is_concrete(value):

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from measures import quick_jit
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
@@ -145,6 +146,14 @@ def test_epig_is_the_mean_information_between_a_label_and_the_real_targets(sprea
     assert_allclose(acquisition.epig_scores(pool, targets, target_where=real), expected, 2e-3)
     batch = acquisition.epig(pool, targets, 3, target_where=real)
     assert_array_equal(batch.indices, np.argsort(-expected)[:3])
+
+
+def test_epig_takes_traced_targets_beside_a_constant_pool():
+    run = quick_jit(lambda targets, real: acquisition.epig(POOL, targets, 2, target_where=real))
+    real = np.arange(12) < 5
+    assert_allclose(run(POOL, real), acquisition.epig(POOL, POOL[:, real], 2), 1e-4)
+    for bad in (POOL + 1, real), (POOL, real & False):
+        assert_array_equal(run(*bad), [[12, 12], [np.nan, np.nan]])
 
 
 def test_gaussian_information_is_exact_for_gaussian_means_and_else_an_upper_bound():

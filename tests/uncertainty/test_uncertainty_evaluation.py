@@ -148,6 +148,7 @@ GAUSSIAN = {"a": (MEAN, VARIANCE)}
         (PROBS, LABELS, {"novel": np.full((5, 2), 0.5)}, r"\(5, 2\) does not go with"),
         (PROBS, LABELS, {"novelty": "entropy"}, "need novel"),
         ((MEAN, VARIANCE, MEAN), TARGETS, {}, r"must be \(mean, variance\)"),
+        (MEAN, TARGETS, {}, "a regression is a tuple"),
         (PROBS, LABELS, {"level": 95}, "level must be"),
     ],
 )

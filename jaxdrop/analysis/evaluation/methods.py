@@ -70,9 +70,12 @@ def real_places(where: Mask, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def class_measures(
-    method: Method, y: ArrayInput, where: ArrayInput | None, bins: int, brier_share: float | int
+    method: Method, y: np.ndarray, where: ArrayInput | None, bins: int, brier_share: float | int
 ) -> dict[str, weighted.Measure]:
     """Return a classifier's measures by their names."""
+    values = as_finite("y", y, as_mask(where, y.shape))
+    if (values != values.round()).any():
+        raise ValueError("y holds fractions, not labels; a regression is a tuple (mean, variance)")
     probs, labels, mask = as_labelled(method.mean, y, where)
     real = real_places(mask, labels.shape)
     owners = owners_of(real)
