@@ -12,6 +12,7 @@ from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
     Mask,
+    at_least,
     in_namespace,
     keeps_jax_arrays,
     masked,
@@ -119,7 +120,8 @@ def pool_places(scores: Array, where: Mask, pooling: str) -> Float[Array, " rows
     scores = in_namespace(xp, scores).reshape(len(scores), -1)
     real = np.ones(scores.shape, bool) if where is None else where.reshape(scores.shape)
     if pooling == "max":
-        return masked(masked(scores, real, -np.inf).max(1), real.sum(1) > 0, 0)
+        largest = masked(masked(scores, real, -np.inf).max(1), real.sum(1) > 0, 0)
+        return nan_unless(~xp.isnan(scores).any(1), largest)
     total = masked(scores, real, 0).sum(1)
     return total if pooling == "sum" else total / xp.maximum(real.sum(1), 1)
 
@@ -167,7 +169,7 @@ def power_priority(
 
     def priority(scores: Array) -> Array:
         xp = namespace(scores, exponent, draws)
-        return exponent * xp.log(xp.maximum(scores, SMALLEST_FLOAT32)) - xp.log(-xp.log(draws))
+        return exponent * xp.log(at_least(scores, SMALLEST_FLOAT32)) - xp.log(-xp.log(draws))
 
     return priority
 

@@ -18,6 +18,7 @@ from jaxdrop.metrics.arrays import (
     map_blocks,
     masked,
     namespace,
+    nan_unless,
 )
 from jaxdrop.metrics.inputs import as_members
 
@@ -106,7 +107,7 @@ def _scores(
     step = min(BLOCK_ROWS, JOINT_VALUES // (classes * targets[0].size))
     # Values that can be read give values that can be read, even inside a user's `jit`.
     with jax.ensure_compile_time_eval() if xp is np else contextlib.nullcontext():
-        shared = jax.device_put((targets, real / real.sum()))
+        shared = jax.device_put((targets, nan_unless(real.sum() > 0, real / real.sum())))
         scores = map_blocks(
             lambda rows: xp.asarray(_information(pool[:, rows], *shared)),
             xp.arange(pool.shape[1]),
@@ -129,7 +130,8 @@ def _information(
     r = jnp.matmul(spread.T, target_spread / len(probs), precision="highest")
     terms = (1 + r) * jnp.log1p(jnp.where(r <= -1, 0, r)) - r
     of_each_class = (terms * (weights[:, None] * target_mean).ravel()).sum(-1)
-    return jnp.maximum((mean * of_each_class.reshape(mean.shape)).sum(-1), 0)
+    scores = (mean * of_each_class.reshape(mean.shape)).sum(-1)
+    return jnp.where(scores < 0, 0, scores)
 
 
 def _mean_and_spread(

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
+    at_least,
     average,
     in_namespace,
     keeps_jax_arrays,
@@ -71,7 +72,7 @@ def _softmax(logits: Float[Array, "rows classes"], scale: Array) -> Float[Array,
 
 def _gaps_to_top(logits: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
     # A floor under -inf keeps products, squares and gradients finite.
-    return namespace(logits).maximum(logits - logits.max(-1, keepdims=True), -1e15)
+    return at_least(logits - logits.max(-1, keepdims=True), -1e15)
 
 
 @keeps_jax_arrays
@@ -191,4 +192,4 @@ def fit_variance_scale(
     """
     mean, variance, targets, mask = as_regression(mean, variance, targets, where)
     squares = map_rows(lambda m, v, y: (y - m) ** 2 / v, targets.shape, mean, variance, targets)
-    return namespace(squares).maximum(average(squares, mask), 1e-18)
+    return at_least(average(squares, mask), 1e-18)

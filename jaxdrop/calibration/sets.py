@@ -14,6 +14,7 @@ from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
     Mask,
+    at_least,
     keeps_jax_arrays,
     map_rows,
     masked,
@@ -44,7 +45,7 @@ def class_scores(
 
 def _class_score(probs: Float[Array, "*shape"], dtype: np.dtype) -> Float[Array, "*shape"]:
     # The floor keeps every score below 0, so that it cannot be mistaken for one of 1 - p.
-    return -namespace(probs).maximum(probs, float(np.finfo(dtype).tiny))
+    return -at_least(probs, float(np.finfo(dtype).tiny))
 
 
 @keeps_jax_arrays

@@ -106,6 +106,12 @@ def nan_unless(valid: Array | bool, values: Float[Array, "..."]) -> Float[Array,
     return xp.where(valid, values * xp.where(valid, 1, np.nan).astype(values.dtype), np.nan)[()]
 
 
+def at_least(values: Array, floor: float | int) -> Array:
+    """Raise values to a floor, and keep each NaN, which XLA's maximum of a large array does not."""
+    xp = namespace(values)
+    return np.maximum(values, floor) if xp is np else xp.where(values < floor, floor, values)
+
+
 def count_real(values: Array, where: Mask) -> Array | int:
     """Count the entries of `values` that are not padding."""
     return values.size if where is None else where.sum()

@@ -12,6 +12,7 @@ from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
     Mask,
+    at_least,
     count_real,
     masked,
     namespace,
@@ -136,7 +137,7 @@ def as_binary_logits(
         )
     # The larger of the two is 0, so that an infinite logit is valid.
     xp = namespace(logits)
-    return nan_unless(~are_probs, xp.minimum(xp.stack([-logits, logits], -1), 0)), mask
+    return nan_unless(~are_probs, -at_least(xp.stack([logits, -logits], -1), 0)), mask
 
 
 def _are_probabilities(values: Float[Array, "*rows classes"], where: Mask) -> Bool[Array, ""]:

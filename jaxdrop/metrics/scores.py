@@ -14,6 +14,7 @@ from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
     Mask,
+    at_least,
     keeps_jax_arrays,
     map_rows,
     masked,
@@ -129,7 +130,7 @@ def _gaussian_information(
     xp, noise = namespace(means), _mean_of_members(variances)
     disagreement = (means - means[0]).var(0)
     # Ratios to the mean noise keep small scores exact, in any units.
-    return xp.maximum(xp.log1p(disagreement / noise) - xp.log(variances / noise).mean(0), 0) / 2
+    return at_least(xp.log1p(disagreement / noise) - xp.log(variances / noise).mean(0), 0) / 2
 
 
 def _mean_of_members(values: Float[Array, "members *shape"]) -> Float[Array, "*shape"]:

@@ -148,6 +148,7 @@ def test_epig_is_the_mean_information_between_a_label_and_the_real_targets(sprea
     assert_array_equal(batch.indices, np.argsort(-expected)[:3])
 
 
+@pytest.mark.slow
 def test_epig_takes_traced_targets_beside_a_constant_pool():
     run = quick_jit(lambda targets, real: acquisition.epig(POOL, targets, 2, target_where=real))
     real = np.arange(12) < 5

@@ -149,6 +149,21 @@ def test_each_token_of_a_padded_batch_is_a_row(measure):
     assert_equals_the_selected_rows(measure, result, arrays, REAL, 1e-12)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "function",
+    [
+        functools.partial(calibration.apply_temperature, temperature=2.0),
+        functools.partial(acquisition.pooled_scores, pooling="max"),
+        lambda values: metrics.gaussian_mutual_information(values.T, 1.0),
+    ],
+)
+def test_a_nan_survives_the_maximum_of_a_large_traced_array(function):
+    values = np.zeros((20_000, 30), np.float32)
+    values[7, 3] = np.nan
+    assert np.isnan(np.asarray(quick_jit(function)(values))[7]).all()
+
+
 def test_a_mask_of_rows_covers_all_their_outputs():
     targets = np.array([[1.0, 2.0], [np.nan, np.nan]])
     likelihood = metrics.gaussian_log_likelihood(np.zeros((2, 2)), 1, targets, where=[True, False])
