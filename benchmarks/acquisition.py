@@ -5,7 +5,7 @@
 Each side of each method runs in a new process, in turns, on the same float32 probabilities in its
 own layout. So "first" includes any compiling, and the peak is that of the whole process, of which
 the pool takes 0.2 GB. EPIG has 100 targets, and "pooled" is 5,000 rows of 10 tokens. Baal's EPIG
-needs 5 GB.
+needs 5 GB. `batch_bald` picks only 10 rows, and peer_measures.py has Baal's on a smaller pool.
 """
 
 import json
@@ -20,7 +20,7 @@ import numpy as np
 
 MEMBERS, ROWS, CLASSES, TARGETS, TOKENS, SIZE = 100, 50_000, 10, 100, 10, 100
 IN_BAAL = ("bald", "power_bald", "pooled", "epig")
-METHODS = (*IN_BAAL, "gaussian_bald", "from_a_net")
+METHODS = (*IN_BAAL, "gaussian_bald", "batch_bald", "from_a_net")
 
 
 def members() -> Iterator[np.ndarray]:
@@ -53,6 +53,7 @@ def ours(method: str) -> Callable[[], Any]:
         "power_bald": lambda: acquisition.power_bald(key, pool, SIZE).indices,
         "pooled": lambda: acquisition.bald(tokens, SIZE).indices,
         "epig": lambda: acquisition.epig(pool, pool[:, :TARGETS], SIZE).indices,
+        "batch_bald": lambda: acquisition.batch_bald(key, pool, 10).indices,
         "gaussian_bald": lambda: acquisition.gaussian_bald(pool[..., 0], pool[..., 1], SIZE)[0],
     }[method]
 

@@ -81,36 +81,45 @@ def evaluate(
     resamples, bins = check_count("resamples", resamples, minimum=2), check_count("bins", bins)
     share, y = as_fraction("level", level), with_axes("y", y, "rows")
     given = _for_each("methods", _by_name(methods), lambda _, each: as_method(each))
-    kinds = {method.variance is None for method in given.values()}
-    if len(kinds) != 1:
-        raise ValueError("methods must be one or more classifiers, or one or more regressions")
-    # Beside a method with two columns, a binary one counts both classes in its Brier score too.
-    brier_share = 0.5 if all(is_binary(method.mean, y) for method in given.values()) else 1
+    measures = _measures(given, y, where, bins)
 
-    def measures_of(_: str, method: Method) -> dict[str, weighted.Measure]:
-        if method.variance is None:
-            return class_measures(method, y, where, bins, brier_share)
-        return regression_measures(method, method.variance, y, where)
-
-    measures = _for_each("methods", given, measures_of)
     names, notes = [*next(iter(measures.values()))], [_BIAS]
-    if own := [str(name) for name, method in given.items() if method.has_own_likelihood]:
-        notes += [f"The log-loss of {', '.join(own)} is that of the mixture, not of one Gaussian."]
+    if mixtures := [str(name) for name, method in given.items() if method.has_own_likelihood]:
+        notes += [f"The log-loss of {', '.join(mixtures)} is that of the mixture of its members."]
     owners, novel_rows = owners_of(real_places(as_mask(where, y.shape), y.shape)), 0
     title = f"{owners[-1] + 1:,} rows"
     if novel is not None:
-        novelty = novelty or ("entropy" if kinds == {True} else "variance")
+        is_regression = "rmse" in names
+        novelty = novelty or ("variance" if is_regression else "entropy")
         detections, novel_rows = _detections(given, _by_name(novel), y, novelty, where, novel_where)
         measures = {name: measures[name] | {"detection": detections[name]} for name in given}
         names += ["auroc", "average_precision", "fpr"]
         title += f" and {novel_rows:,} novel rows"
         notes += [f"Novel rows are the positives, and are detected by {novelty}."]
+
     values = [
         [np.vstack([measure(block) for measure in own.values()]) for own in measures.values()]
         for block in weighted.draw(np.random.default_rng(seed), resamples, owners, novel_rows)
     ]
     title += f", with {float(100 * share):g}% intervals from {resamples:,} paired resamples"
     return Evaluation((*given,), (*names,), np.concatenate(values, -1), share, title, (*notes,))
+
+
+def _measures(
+    methods: Mapping[str, Method], y: np.ndarray, where: ArrayInput | None, bins: int
+) -> dict[str, dict[str, weighted.Measure]]:
+    """Return each method's measures on the test rows."""
+    if len({method.variance is None for method in methods.values()}) != 1:
+        raise ValueError("methods must be one or more classifiers, or one or more regressions")
+    # Beside a method with two columns, a binary one counts both classes in its Brier score too.
+    brier_share = 0.5 if all(is_binary(method.mean, y) for method in methods.values()) else 1
+
+    def measures_of(_: str, method: Method) -> dict[str, weighted.Measure]:
+        if method.variance is None:
+            return class_measures(method, y, where, bins, brier_share)
+        return regression_measures(method, method.variance, y, where)
+
+    return _for_each("methods", methods, measures_of)
 
 
 def _detections(
