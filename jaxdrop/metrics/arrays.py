@@ -106,6 +106,12 @@ def nan_unless(valid: Array | bool, values: Float[Array, "..."]) -> Float[Array,
     return xp.where(valid, values * xp.where(valid, 1, np.nan).astype(values.dtype), np.nan)[()]
 
 
+def at_least(values: Array, floor: float | int) -> Array:
+    """Raise values to a floor, and keep each NaN, which XLA's maximum of a large array does not."""
+    xp = namespace(values)
+    return np.maximum(values, floor) if xp is np else xp.where(values < floor, floor, values)
+
+
 def count_real(values: Array, where: Mask) -> Array | int:
     """Count the entries of `values` that are not padding."""
     return values.size if where is None else where.sum()
@@ -129,6 +135,14 @@ def map_items(function: Callable[[Array], Array], items: Array) -> Array:
         return np.stack([function(item) for item in items])
     # Without the checkpoint, a gradient would store the work of all items.
     return jax.lax.map(jax.checkpoint(function), items)
+
+
+def map_blocks(function: Callable[[Array], Array], rows: Array, step: int) -> Array:
+    """Apply a function with one result for each of these row numbers, to `step` of them at once."""
+    step = max(step, 1)
+    # Blocks of one size share their compiled code, so the last one is filled with repeats.
+    blocks = namespace(rows).resize(rows, (math.ceil(rows.size / step), step))
+    return map_items(function, blocks).ravel()[: rows.size]
 
 
 def map_rows(
