@@ -55,14 +55,9 @@ class DropoutEstimator(BaseEstimator, Storable):
     _head: ClassVar[Head]
     _loss: ClassVar[RowLoss | None] = None
 
-    # An estimator that version 0.1 saved lacks these attributes, and predicts as it did with them.
+    # An estimator that version 0.1 saved lacks these.
     progress: bool | None = None
     columns_: tuple[Column, ...] | None = None
-    stratified_: Stratified = "blocks"
-
-    @functools.cached_property
-    def scaling_(self) -> Scaling:
-        return Scaling(self.center_, self.scale_)
 
     def __init__(
         self,
@@ -90,8 +85,17 @@ class DropoutEstimator(BaseEstimator, Storable):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.target_tags.multi_output = True
-        tags.input_tags.allow_nan = not hasattr(self, "center_")
+        tags.input_tags.allow_nan = not self._is_version_1
         return tags
+
+    @property
+    def _is_version_1(self) -> bool:
+        """Whether version 0.1 fitted this estimator, which must then predict as it did."""
+        return "center_" in vars(self)
+
+    @property
+    def _scaling(self) -> Scaling:
+        return Scaling(self.center_, self.scale_) if self._is_version_1 else self.scaling_
 
     def _summarize(self, outputs: np.ndarray) -> Answers:
         """Return what the outputs, by net, member and row, say before they are calibrated."""
@@ -126,7 +130,7 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _fit(self, examples: Examples, outputs: int) -> None:
         settings = self._settings(len(examples.y))
         self.seed_ = int(check_random_state(self.random_state).randint(2**30))
-        self.stratified_, self.calibration_, self.conformal_scores_ = True, 1.0, np.empty(0)
+        self.calibration_, self.conformal_scores_ = 1.0, np.empty(0)
         is_tuned, conformal = len(examples.y) >= MIN_ROWS, None
         if is_tuned and self.conformal_fraction:
             # The targets have no say in which rows these are, or the guarantee would not be exact.
@@ -211,14 +215,15 @@ class DropoutEstimator(BaseEstimator, Storable):
         """Return the summary of all these nets' members."""
         # A saved estimator's conformal scores belong to the members of these very keys.
         keys = [jax.random.split(jax.random.key(self.seed_ + n), 3)[2] for n in range(len(nets))]
+        design: Stratified = "blocks" if self._is_version_1 else True
         sample = functools.partial(
-            sample_members, model=net, members=self.members, stratified=self.stratified_
+            sample_members, model=net, members=self.members, stratified=design
         )
 
         def summarize(block: Matrix) -> Answers:
-            scaled = self.scaling_.apply(block)
+            scaled = self._scaling.apply(block)
             outputs = [sample(key, params=p, x=scaled) for key, p in zip(keys, nets, strict=True)]
-            return self._summarize(np.stack(outputs)) | {"is_wild": self.scaling_.is_wild(scaled)}
+            return self._summarize(np.stack(outputs)) | {"is_wild": self._scaling.is_wild(scaled)}
 
         return concatenate(map(summarize, self._blocks(net, len(nets), x)))
 
@@ -231,9 +236,9 @@ class DropoutEstimator(BaseEstimator, Storable):
             return self._answer(self._sample(self.net_, self.params_, x), coverage)
 
         def answer_with_guesses(x: np.ndarray) -> Answers:
-            answers, doubted = answer(x), np.flatnonzero(self.scaling_.unknown(x).any(1))
+            answers, doubted = answer(x), np.flatnonzero(self._scaling.unknown(x).any(1))
             for rows in np.split(doubted, range(256, len(doubted), 256)) if len(doubted) else ():
-                versions = self.scaling_.guesses(x[rows])
+                versions = self._scaling.guesses(x[rows])
                 each = answer(versions.reshape(-1, x.shape[1]))
                 by_version = {
                     k: v.reshape(len(versions), -1, *v.shape[1:]) for k, v in each.items()

@@ -35,9 +35,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
 
     _head = Softmax()
     estimators_: Sequence[Self] = ()
-    # A classifier that version 0.1 saved lacks these, and has one threshold for all classes.
-    class_weight: ClassWeight = None
-    conformal_labels_: np.ndarray | None = None
+    class_weight: ClassWeight = None  # A classifier that version 0.1 saved lacks it.
 
     def __init__(
         self,
@@ -173,7 +171,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         probs, scores = self._probabilities(predicted), self.conformal_scores_
         if not len(scores):
             threshold = np.inf
-        elif self.conformal_labels_ is None:
+        elif self._is_version_1:
             threshold = calibration.conformal_threshold(scores, coverage=coverage)
         else:
             threshold = calibration.group_thresholds(

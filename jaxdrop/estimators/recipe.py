@@ -16,7 +16,7 @@ from jaxdrop.nets.embedding import PiecewiseLinear
 from jaxdrop.nets.nested import Params
 
 BATCH_SIZE = 256
-NETS = 4  # So many nets learn from all the rows, and predict together.
+NETS = 3  # So many nets learn from all the rows, and predict together.
 _SHORTER_BY = (1.0, 2.6, 7.0)
 
 

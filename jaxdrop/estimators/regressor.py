@@ -27,7 +27,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     _head = Gaussian()
     _loss = RowLoss(recipe.regression_loss)
-    # A regressor that version 0.1 saved lacks these, and has symmetric intervals.
+    # A regressor that version 0.1 saved lacks these.
     target_shape_: tuple[int, ...] = ()
     extra_noise_: np.ndarray | float = 0.0
     floor_: np.ndarray | float = -np.inf
@@ -96,7 +96,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         return {
             "mean": means.mean((0, 1)),
             "noise": noise.mean((0, 1)),
-            "disagreement": means.var((0, 1)),
+            "disagreement": means.var(1).mean(0),
+            "between_nets": means.mean(1).var(0),
         }
 
     def _error(self, predicted: Answers, y: np.ndarray) -> float:
@@ -120,7 +121,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
 
     def _variances(self, predicted: Answers) -> tuple[np.ndarray, np.ndarray]:
         noise = self.calibration_ * predicted["noise"] + self.extra_noise_
-        return noise, self.calibration_ * predicted["disagreement"]
+        # Each fold had one net, so its factor is not for the spread between nets.
+        between = predicted["between_nets"] * (self.calibration_ if self._is_version_1 else 1)
+        return noise, self.calibration_ * predicted["disagreement"] + between
 
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
         variance = sum(self._variances(predicted))
@@ -133,7 +136,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         scores = self.conformal_scores_
         if not len(scores):
             return np.array([-np.inf, np.inf])
-        if scores.ndim == 1:  # Version 0.1 kept scores without their signs.
+        if self._is_version_1:  # Its scores have no signs.
             return np.array([-1, 1]) * calibration.conformal_threshold(scores, coverage=coverage)
         return np.array(
             [calibration.asymmetric_thresholds(each, coverage=coverage) for each in scores.T]

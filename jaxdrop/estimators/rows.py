@@ -8,7 +8,7 @@ from scipy import sparse
 
 Matrix = np.ndarray | sparse.csr_matrix | sparse.csr_array
 
-FOLDS = 5
+FOLDS = 4
 _CUTS_IN_TIME = (0.4, 0.6, 0.8)
 _TOO_ALIKE = "no rows can be held out, because there are too few different groups or times"
 
