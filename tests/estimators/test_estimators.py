@@ -1,16 +1,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_iris, make_friedman1
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import check_estimator
+from tqdm import tqdm
 
 import jaxdrop as jd
 from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
+from jaxdrop.estimators.rows import by_content, hold_out
 
-SMALL = {"hidden": (16,), "rate": 0.05, "updates": 200, "learning_rate": 0.03, "members": 8}
+SMALL = {"hidden": (16,), "rate": 0.05, "updates": [60], "learning_rate": 0.03, "members": 8}
 IRIS = load_iris(return_X_y=True)
 
 
@@ -36,7 +39,7 @@ def test_other_folds_and_rates_do_not_compile_anew(compiles):
 def test_regression_is_scaled_calibrated_and_covers(tmp_path):
     x, y = make_friedman1(5000, noise=1.0, random_state=0)
     x, y = 1e4 * x + 1e9, 1e3 * y + 1e12
-    model = DropoutRegressor((64,), rate=(0.01, 0.7), updates=1500, learning_rate=0.02).fit(
+    model = DropoutRegressor((64,), rate=(0.01, 0.7), updates=[400]).fit(
         x[:2000], y[:2000]
     )
     (mean, std), y = model.predict(x[2000:], return_std=True), y[2000:]
@@ -53,13 +56,14 @@ def test_regression_is_scaled_calibrated_and_covers(tmp_path):
 @pytest.mark.slow
 def test_conformal_rows_change_nothing_else():
     x, y = IRIS
-    model = DropoutClassifier(**SMALL).fit(x, y)
-    held = jd.data.split(model.seed_, (np.arange(150), y), len(model.conformal_scores_))[1].x
-    other_x, other_y = x.copy(), y.copy()
-    other_x[held], other_y[held] = 3 * x[held], (y[held] + 1) % 3
-    other = DropoutClassifier(**SMALL).fit(other_x, other_y)
+    options = SMALL | {"conformal_fraction": 0.3}
+    model, order = DropoutClassifier(**options).fit(x, y), by_content(x, y)
+    held = order[hold_out(model.seed_, 0.3, np.zeros(150), None, None).held]
+    other_y = y.copy()
+    other_y[held] = (y[held] + 1) % 3
+    other = DropoutClassifier(**options).fit(x, other_y)
     np.testing.assert_array_equal(other.predict_proba(x), model.predict_proba(x))
-    assert other.predict_set(x).sum() > 1.5 * model.predict_set(x).sum()
+    assert other.predict_set(x, 0.7).sum() > 1.5 * model.predict_set(x, 0.7).sum()
 
 
 def test_sets_hold_the_top_class_and_too_few_rows_give_all(tmp_path):
@@ -74,3 +78,41 @@ def test_sets_hold_the_top_class_and_too_few_rows_give_all(tmp_path):
     assert few.predict_interval(IRIS[0][:1]).tolist() == [[-np.inf, np.inf]]
     with pytest.raises(ValueError, match=r"coverage .* got 90"):
         model.predict_set(x, coverage=90)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": [0] * 150}, "too few different groups"),
+        ({"times": [3] * 150}, "too few different groups or times"),
+        ({"groups": [0, None] * 75}, "groups must have no missing entries"),
+        ({"times": ["1 May", "2 May"] * 75}, "not text"),
+        ({"groups": [0, 1]}, "inconsistent numbers of samples"),
+        ({"sample_weight": -np.ones(150)}, "negative"),
+    ],
+)
+def test_bad_weights_groups_and_times_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        DropoutClassifier(**SMALL).fit(*IRIS, **options)
+
+
+def test_too_many_features_and_useless_frames_are_refused():
+    with pytest.raises(ValueError, match="at most 20,000 features"):
+        DropoutRegressor().fit(sparse.csr_array((100, 10**7)), np.arange(100))
+    with pytest.raises(ValueError, match="a: it is the same in every row"):
+        DropoutRegressor().fit(pd.DataFrame({"a": [1] * 9}), np.arange(9))
+
+
+@pytest.mark.slow
+def test_an_interrupt_stops_every_net(monkeypatch):
+    calls = []
+
+    def interrupt(*_):
+        calls.append(None)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(tqdm, "update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        DropoutClassifier(**SMALL | {"updates": [3200]}).fit(*IRIS)
+    assert len(calls) < 100  # One net alone has 100 batches.
