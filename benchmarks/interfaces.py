@@ -33,7 +33,7 @@ def commands(folder: Path) -> Iterator[list[str]]:
 
 
 def methods() -> Iterator[list[str]]:
-    x, y, options = X[:500], Y[:500], {"rate": 0.1, "updates": 200}
+    x, y, options = X[:500], Y[:500], {"rate": 0.1, "updates": [200]}
     regressor = jd.estimators.DropoutRegressor(**options).fit(x, y)
     classifier = jd.estimators.DropoutClassifier(**options).fit(x, y > 14)
     single = MLPRegressor(

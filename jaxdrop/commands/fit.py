@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -39,9 +39,9 @@ def run(options: argparse.Namespace) -> Output:
     check_seed(options.seed)
     (schema, rows, _), groups, times = tables.read_with_splits(options)
 
-    def fit(part: np.ndarray | slice, **setting: Any) -> "DropoutClassifier | DropoutRegressor":
+    def fit(part: np.ndarray | slice) -> "DropoutClassifier | DropoutRegressor":
         estimator = DropoutClassifier if schema.classes else DropoutRegressor
-        return estimator(random_state=options.seed, **setting).fit(
+        return estimator(random_state=options.seed).fit(
             rows.x[part],
             rows.y[part],
             groups=None if groups is None else groups[part],
@@ -54,7 +54,6 @@ def run(options: argparse.Namespace) -> Output:
         else min(1 / 5, _MOST_HELD_OUT / len(rows.y))
     )
     fold = hold_out(options.seed, share, rows.y, groups, times) if len(rows.y) >= 20 else None
-    chosen = {}
     if fold is None or np.ptp(rows.y[fold.train]) == 0:
         print("\nToo few rows to hold any out, so the model's quality is unknown.")
     else:
@@ -70,13 +69,12 @@ def run(options: argparse.Namespace) -> Output:
         )
         if len(known) < MIN_ROWS:
             lines.append(f"with fewer than {MIN_ROWS} rows, that model was not tuned or calibrated")
-        else:
-            chosen = {"rate": model.rate_, "updates": [model.updates_]}
         print(*(f"   {line}" for line in lines), sep="\n")
-    model = fit(slice(None), **chosen)
+    model = fit(slice(None))
+    rates = ", ".join(f"{setting.rate:g}" for setting in model.settings_)
     return Output(
         {options.out: storage.to_bytes({"schema": schema, "estimator": model})},
-        f"\nFitted to all rows at dropout rate {model.rate_:g}, and saved as {options.out}",
+        f"\nFitted to all rows at dropout rates {rates}, and saved as {options.out}",
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from jaxdrop.ensemble.members import Stratified
 from jaxdrop.ensemble.sampled import sample_members
 from jaxdrop.estimators import inputs, recipe
 from jaxdrop.estimators.inputs import Examples
-from jaxdrop.estimators.rows import Matrix, dense, draw, hold_out, make_folds
+from jaxdrop.estimators.rows import CELLS, Matrix, blocks, dense, draw, hold_out, make_folds
 from jaxdrop.estimators.scaling import Scaling
 from jaxdrop.estimators.search import Answers, Trial, concatenate, cross_validate
 from jaxdrop.estimators.trainer import Trainer, training
@@ -29,11 +29,14 @@ from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
 
 MIN_ROWS = 60  # With fewer, no rows are held out.
-_CELLS = 2**23  # No sample of rows, and no array of members' outputs, holds more values.
 
 
 class DropoutEstimator(BaseEstimator, Storable):
     """The settings of `DropoutClassifier` and `DropoutRegressor`.
+
+    After `fit`, there is an entry for each final net in `nets_`, `params_` and `settings_`. `net_`
+    and `rate_` are those of the first, which did best alone. A data frame's `columns_` say what
+    became of each.
 
     Args:
         hidden: The width of each hidden layer.
@@ -54,6 +57,7 @@ class DropoutEstimator(BaseEstimator, Storable):
     RATES: ClassVar[tuple[float, ...]] = (0.005, 0.1, 0.3)
     _head: ClassVar[Head]
     _loss: ClassVar[RowLoss | None] = None
+    calibration_: Any
 
     # An estimator that version 0.1 saved lacks these.
     progress: bool | None = None
@@ -98,7 +102,11 @@ class DropoutEstimator(BaseEstimator, Storable):
         return Scaling(self.center_, self.scale_) if self._is_version_1 else self.scaling_
 
     def _summarize(self, outputs: np.ndarray) -> Answers:
-        """Return what the outputs, by net, member and row, say before they are calibrated."""
+        """Return what one net's outputs, by member and row, say before they are calibrated."""
+        raise NotImplementedError
+
+    def _join(self, nets: list[Answers]) -> Answers:
+        """Return what these nets say together."""
         raise NotImplementedError
 
     def _error(self, predicted: Answers, y: np.ndarray) -> float:
@@ -120,8 +128,8 @@ class DropoutEstimator(BaseEstimator, Storable):
         """Return the calibrated predictions, with their sets or intervals."""
         raise NotImplementedError
 
-    def _merge(self, answers: Answers) -> Answers:
-        """Return one answer from those on axis 0, which are for several versions of the rows."""
+    def _merge(self, versions: list[Answers]) -> Answers:
+        """Return one answer from those for several versions of the rows."""
         raise NotImplementedError
 
     def _scale_targets(self, examples: Examples) -> Examples:
@@ -139,7 +147,7 @@ class DropoutEstimator(BaseEstimator, Storable):
             examples, conformal = map(examples.take, parts)
 
         x = examples.x
-        sample = dense(x[draw(examples.weights, min(8192, _CELLS // x.shape[1]))])
+        sample = dense(x[draw(examples.weights, min(8192, CELLS // x.shape[1]))])
         self.scaling_ = Scaling.fit(x, sample)
         embedding = recipe.embedding(self.scaling_.apply(sample), len(examples.y))
         build = functools.partial(self._net, embedding, outputs)
@@ -149,13 +157,11 @@ class DropoutEstimator(BaseEstimator, Storable):
         ) as trainer:
             trial = self._train(trainer, build, settings, is_tuned)
         if trial is not None:
-            # A few rows can call for an extreme correction, so trust them by their number.
-            self._calibrate(*_weighted(trial, scaled), len(trial.rows) / (len(trial.rows) + 20))
             self._keep_scores(trial.predicted, examples.y[trial.rows])
             some = trial.resample(np.ones(len(trial.rows)), min(len(trial.rows), len(sample), 2080))
             self._carry_over(some.predicted, x[some.rows])
         if conformal is not None:
-            self._keep_scores(self._sample(self.net_, self.params_, conformal.x), conformal.y)
+            self._keep_scores(self._sample(self._nets, self.params_, conformal.x), conformal.y)
 
     def _train(
         self,
@@ -164,26 +170,38 @@ class DropoutEstimator(BaseEstimator, Storable):
         settings: list[recipe.Setting],
         is_tuned: bool,
     ) -> Trial | None:
-        """Choose a setting and train the final nets with it. Return its held-out predictions."""
-        x, y, _, groups, times = examples = trainer.examples
+        """Choose settings and train the final nets. Return the folds' held-out predictions."""
+        x, y, weights, groups, times = trainer.examples
+        # A row with a wild cell must not decide the settings or the calibration.
+        weights = weights * np.where(self.scaling_.wild_rows(x), 1e-6, 1)
         folds = make_folds(self.seed_, y, groups, times) if is_tuned else []
 
         def run(setting: recipe.Setting, number: int) -> Answers:
             net, fold, seed = build(setting.rate), folds[number], self.seed_ + recipe.NETS + number
             params = trainer.train(seed, net, setting.updates, fold.train)
-            return self._sample(net, [params], x[fold.held])
+            return self._sample([net], [params], x[fold.held])
 
-        best, finish = settings[len(settings) // 2], None
+        def loss(trial: Trial) -> float:
+            return self._error(*weighted(trial))
+
+        def weighted(trial: Trial) -> tuple[Answers, np.ndarray]:
+            counts = weights[trial.rows]
+            trial = trial.resample(counts, min(8 * len(counts), 50_000))
+            return trial.predicted, y[trial.rows]
+
+        team, trial = [settings[len(settings) // 2]] * recipe.NETS, None
         if folds:
-            best, finish = cross_validate(
-                trainer, settings, folds, run, lambda t: self._error(*_weighted(t, examples))
-            )
-        (self.rate_, self.updates_), self.net_ = best, build(best.rate)
-        train = functools.partial(
-            trainer.train, net=self.net_, updates=best.updates, rows=np.arange(len(y))
-        )
-        self.params_ = list(trainer.pool.map(train, range(self.seed_, self.seed_ + recipe.NETS)))
-        return None if finish is None else finish()
+            team, trial = cross_validate(trainer, settings, folds, run, self._join, loss)
+            # A few rows can call for an extreme correction, so trust them by their number.
+            self._calibrate(*weighted(trial), trust=len(trial.rows) / (len(trial.rows) + 20))
+        self.settings_, self.nets_ = team, [build(setting.rate) for setting in team]
+        self.rate_, self.net_ = team[0].rate, self.nets_[0]
+        runs = [
+            trainer.pool.submit(trainer.train, self.seed_ + n, net, each.updates, np.arange(len(y)))
+            for n, (net, each) in enumerate(zip(self.nets_, team, strict=True))
+        ]
+        self.params_ = [each.result() for each in runs]
+        return trial
 
     def _settings(self, rows: int) -> list[recipe.Setting]:
         """Return the default rates with a length each, or the given rates at every length."""
@@ -202,30 +220,28 @@ class DropoutEstimator(BaseEstimator, Storable):
         return [recipe.Setting(rate, length) for rate in rates for length in lengths]
 
     def _net(self, embedding: PiecewiseLinear, outputs: int, rate: float) -> Net:
-        traced = np.asarray(rate, np.float32)  # All rates then share their compiled code.
+        traced: Any = np.asarray(rate, np.float32)  # All rates then share their compiled code.
         net = mlp(self.hidden, outputs, rate=traced, activation=self.activation, head=self._head)
         return Net([embedding, *net.layers], net.head) if len(embedding.feature) else net
 
-    def _blocks(self, net: Net, nets: int, x: Matrix) -> list[Matrix]:
-        widest = max(x.shape[1], nets * self.members * net.layers[-1].units)  # type: ignore[attr-defined]
-        size = max(_CELLS // widest, 1)
-        return [x[start : start + size] for start in range(0, x.shape[0], size)]
+    @property
+    def _nets(self) -> list[Net]:
+        return [self.net_] * len(self.params_) if self._is_version_1 else self.nets_
 
-    def _sample(self, net: Net, nets: list[Params], x: Matrix) -> Answers:
+    def _sample(self, nets: list[Net], params: list[Params], x: Matrix) -> Answers:
         """Return the summary of all these nets' members."""
-        # A saved estimator's conformal scores belong to the members of these very keys.
+        # A saved estimator's conformal scores belong to these very members.
         keys = [jax.random.split(jax.random.key(self.seed_ + n), 3)[2] for n in range(len(nets))]
         design: Stratified = "blocks" if self._is_version_1 else True
-        sample = functools.partial(
-            sample_members, model=net, members=self.members, stratified=design
-        )
+        sample = functools.partial(sample_members, members=self.members, stratified=design)
 
         def summarize(block: Matrix) -> Answers:
             scaled = self._scaling.apply(block)
-            outputs = [sample(key, params=p, x=scaled) for key, p in zip(keys, nets, strict=True)]
-            return self._summarize(np.stack(outputs)) | {"is_wild": self._scaling.is_wild(scaled)}
+            outputs = (sample(*each, scaled) for each in zip(keys, nets, params, strict=True))
+            return self._join([self._summarize(np.asarray(each)) for each in outputs])
 
-        return concatenate(map(summarize, self._blocks(net, len(nets), x)))
+        outputs = self.members * len(params[0][-1]["b"])
+        return concatenate(map(summarize, blocks(x, outputs)))
 
     def _predict(self, X: ArrayLike, coverage: float = 0.9) -> Answers:
         check_is_fitted(self, "conformal_scores_")
@@ -233,26 +249,20 @@ class DropoutEstimator(BaseEstimator, Storable):
             raise ValueError(f"coverage must be between 0 and 1, got {coverage}")
 
         def answer(x: np.ndarray) -> Answers:
-            return self._answer(self._sample(self.net_, self.params_, x), coverage)
+            return self._answer(self._sample(self._nets, self.params_, x), coverage)
 
         def answer_with_guesses(x: np.ndarray) -> Answers:
             answers, doubted = answer(x), np.flatnonzero(self._scaling.unknown(x).any(1))
             for rows in np.split(doubted, range(256, len(doubted), 256)) if len(doubted) else ():
                 versions = self._scaling.guesses(x[rows])
-                each = answer(versions.reshape(-1, x.shape[1]))
-                by_version = {
-                    k: v.reshape(len(versions), -1, *v.shape[1:]) for k, v in each.items()
-                }
+                found = answer(np.concatenate(versions))
+                by_version = [
+                    {name: values[start : start + len(rows)] for name, values in found.items()}
+                    for start in range(0, len(versions) * len(rows), len(rows))
+                ]
                 for name, values in self._merge(by_version).items():
                     answers[name][rows] = values
             return answers
 
-        blocks = self._blocks(self.net_, len(self.params_), inputs.as_features(self, X))
-        return concatenate(answer_with_guesses(dense(block)) for block in blocks)
-
-
-def _weighted(trial: Trial, examples: Examples) -> tuple[Answers, np.ndarray]:
-    """Return predictions and targets, each as often as its weight says. Wild cells have no say."""
-    weights = examples.weights[trial.rows] * np.where(trial.predicted["is_wild"], 1e-6, 1)
-    trial = trial.resample(weights, min(8 * len(weights), 50_000))
-    return trial.predicted, examples.y[trial.rows]
+        parts = blocks(inputs.as_features(self, X))
+        return concatenate(answer_with_guesses(dense(part)) for part in parts)

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from jaxdrop import calibration, information, metrics
 from jaxdrop.estimators import inputs
 from jaxdrop.estimators.base import DropoutEstimator
-from jaxdrop.estimators.search import Answers
+from jaxdrop.estimators.search import Answers, stack
 from jaxdrop.heads import Softmax
 
 ClassWeight = Mapping[Any, float] | str | None
@@ -28,8 +28,8 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
     `class_weight` is a dict of each class's weight, or "balanced". `DropoutEstimator` has the
     other settings.
 
-    After `fit`: `classes_`, `net_`, a list of its `params_`, `rate_`, `updates_`, the temperature
-    in `calibration_`, and a data frame's `columns_`. With several targets, `estimators_` has a
+    After `fit`: `classes_`, the temperature in `calibration_`, and the attributes that
+    `DropoutEstimator` lists. With several targets, `estimators_` has a
     classifier for each, `predict` a column for each, and the other methods a list.
     """
 
@@ -94,7 +94,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
                 for column in y.T
             ]
             shared = ("n_features_in_", "feature_names_in_", "columns_")
-            vars(self).update({k: v for k, v in vars(self.estimators_[0]).items() if k in shared})
+            self.__dict__.update(
+                {k: v for k, v in vars(self.estimators_[0]).items() if k in shared}
+            )
             self.classes_ = [each.classes_ for each in self.estimators_]
             return self
         check_classification_targets(y := column_or_1d(y))
@@ -102,7 +104,9 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         examples = inputs.as_examples(self, X, labels, sample_weight, groups, times)
         present, labels = np.unique(examples.y, return_inverse=True)
         if len(present) < 2:
-            raise ValueError(f"y must have at least two classes, got one class: {y[0]}")
+            raise ValueError(
+                f"y must have at least two classes, got one class: {classes[present[0]]}"
+            )
         self.classes_ = classes[present]
         of_class = compute_class_weight(
             self.class_weight, classes=self.classes_, y=classes[examples.y]
@@ -145,19 +149,23 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         return found[names] if isinstance(names, str) else {name: found[name] for name in names}
 
     def _summarize(self, outputs: np.ndarray) -> Answers:
-        probs, disagreement = _pool(special.softmax(np.concatenate(outputs), axis=-1))
-        return {"logs": np.log(np.maximum(probs, 1e-30)), "mutual_information": disagreement}
+        probs, among_masks = _pool(special.softmax(outputs, axis=-1))
+        return {"probabilities": probs, "mutual_information": among_masks}
+
+    def _join(self, nets: list[Answers]) -> Answers:
+        each = stack(nets)
+        (probs, between), within = _pool(each["probabilities"]), each["mutual_information"].mean(0)
+        return {"probabilities": probs, "mutual_information": within + between}
 
     def _error(self, predicted: Answers, y: np.ndarray) -> float:
-        logs = predicted["logs"]
+        logs = _logs(predicted)
         return float(metrics.nll(calibration.apply_temperature(logs, _temperature(logs, y)), y))
 
     def _calibrate(self, predicted: Answers, y: np.ndarray, trust: float) -> None:
-        self.calibration_ = _temperature(predicted["logs"], y) ** trust
+        self.calibration_ = _temperature(_logs(predicted), y) ** trust
 
     def _probabilities(self, predicted: Answers) -> np.ndarray:
-        # In float64, because scikit-learn expects rows that sum to 1 that closely.
-        return special.softmax(predicted["logs"].astype(float) / self.calibration_, axis=1)
+        return special.softmax(_logs(predicted) / self.calibration_, axis=1)
 
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
         probs, classes = self._probabilities(predicted), np.arange(len(self.classes_))
@@ -170,7 +178,7 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
     def _answer(self, predicted: Answers, coverage: float) -> Answers:
         probs, scores = self._probabilities(predicted), self.conformal_scores_
         if not len(scores):
-            threshold = np.inf
+            threshold: Any = np.inf
         elif self._is_version_1:
             threshold = calibration.conformal_threshold(scores, coverage=coverage)
         else:
@@ -180,16 +188,15 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
         return {
             "probabilities": probs,
             "sets": np.array(calibration.conformal_sets(probs, threshold)),
-            "mutual_information": predicted["mutual_information"].astype(float),
+            "mutual_information": predicted["mutual_information"],
         }
 
-    def _merge(self, answers: Answers) -> Answers:
-        probs, among_versions = _pool(answers["probabilities"])
-        return {
-            "probabilities": probs,
-            "sets": answers["sets"].any(0),
-            "mutual_information": answers["mutual_information"].mean(0) + among_versions,
-        }
+    def _merge(self, versions: list[Answers]) -> Answers:
+        return self._join(versions) | {"sets": stack(versions)["sets"].max(0)}
+
+
+def _logs(predicted: Answers) -> np.ndarray:
+    return np.log(np.maximum(predicted["probabilities"], 1e-30))
 
 
 def _temperature(logs: np.ndarray, y: np.ndarray) -> float:

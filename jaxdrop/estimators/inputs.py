@@ -25,7 +25,7 @@ class Examples(NamedTuple):
     times: np.ndarray | None
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(*(None if part is None else part[rows] for part in self))
+        return self._make(None if part is None else part[rows] for part in self)
 
 
 def as_examples(

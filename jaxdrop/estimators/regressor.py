@@ -11,7 +11,7 @@ from jaxdrop.estimators import inputs, recipe, targets
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.inputs import Examples
 from jaxdrop.estimators.rows import Matrix
-from jaxdrop.estimators.search import Answers
+from jaxdrop.estimators.search import Answers, stack
 from jaxdrop.heads import Gaussian
 from jaxdrop.heads.gaussian import MIN_STD
 from jaxdrop.training.step import RowLoss
@@ -20,8 +20,8 @@ from jaxdrop.training.step import RowLoss
 class DropoutRegressor(RegressorMixin, DropoutEstimator):
     """A dropout net that learns its noise, with conformal intervals. See `DropoutEstimator`.
 
-    After `fit`: `net_`, a list of its `params_`, `rate_`, `updates_`, the factor on variances in
-    `calibration_`, and a data frame's `columns_`. With several targets, each answer has an axis
+    After `fit`: the factor on variances in `calibration_`, and the attributes that
+    `DropoutEstimator` lists. With several targets, each answer has an axis
     for them after the rows.
     """
 
@@ -94,11 +94,16 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         means, spreads = np.split(outputs.astype(float), 2, axis=-1)
         noise = (np.logaddexp(spreads, 0) + MIN_STD) ** 2
         return {
-            "mean": means.mean((0, 1)),
-            "noise": noise.mean((0, 1)),
-            "disagreement": means.var(1).mean(0),
-            "between_nets": means.mean(1).var(0),
+            "mean": means.mean(0),
+            "noise": noise.mean(0),
+            "disagreement": means.var(0),
+            "between_nets": np.zeros_like(means[0]),
         }
+
+    def _join(self, nets: list[Answers]) -> Answers:
+        each = stack(nets)
+        joined = {name: values.mean(0) for name, values in each.items()}
+        return joined | {"between_nets": joined["between_nets"] + each["mean"].var(0)}
 
     def _error(self, predicted: Answers, y: np.ndarray) -> float:
         return float(np.mean((predicted["mean"] - y) ** 2))
@@ -115,13 +120,13 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         # errors that are no larger.
         before, after = (
             np.sqrt(each["noise"] + each["disagreement"]).mean(0).reshape(self.target_shape_)
-            for each in (held_out, self._sample(self.net_, self.params_, x))
+            for each in (held_out, self._sample(self.nets_, self.params_, x))
         )
         self.calibration_ *= (before / after) ** 2
 
     def _variances(self, predicted: Answers) -> tuple[np.ndarray, np.ndarray]:
         noise = self.calibration_ * predicted["noise"] + self.extra_noise_
-        # Each fold had one net, so its factor is not for the spread between nets.
+        # The factor mends the noise of nets that memorise rows. Their spread needs no mending.
         between = predicted["between_nets"] * (self.calibration_ if self._is_version_1 else 1)
         return noise, self.calibration_ * predicted["disagreement"] + between
 
@@ -156,7 +161,8 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
             "disagreement": disagreement,
         }
 
-    def _merge(self, answers: Answers) -> Answers:
+    def _merge(self, versions: list[Answers]) -> Answers:
+        answers = stack(versions)
         lower, upper = np.moveaxis(answers["intervals"], -1, 0)
         return {
             "mean": answers["mean"].mean(0),

@@ -1,13 +1,14 @@
 """Which rows a net learns from: folds to hold out, and draws in proportion to weights."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-Matrix = np.ndarray | sparse.csr_matrix | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_matrix | sparse.csr_array
 
+CELLS = 2**23  # No dense copy of rows, and no array of members' outputs, holds more values.
 FOLDS = 4
 _CUTS_IN_TIME = (0.4, 0.6, 0.8)
 _TOO_ALIKE = "no rows can be held out, because there are too few different groups or times"
@@ -97,9 +98,14 @@ def draw(weights: np.ndarray, count: int) -> np.ndarray:
 def by_content(x: Matrix, y: np.ndarray) -> np.ndarray:
     """Return an order of the rows that does not depend on the order in which they came."""
     direction = np.random.default_rng(0).random(x.shape[1])
-    parts = (x[start : start + 1024] for start in range(0, len(y), 1024))
-    marks = np.concatenate([(np.nan_to_num(dense(part)) * direction).sum(1) for part in parts])
+    marks = np.concatenate([(np.nan_to_num(dense(part)) * direction).sum(1) for part in blocks(x)])
     return np.lexsort((*y.reshape(len(y), -1).T, marks))
+
+
+def blocks(x: Matrix, outputs: int = 1) -> Iterator[Matrix]:
+    """Yield the rows in parts that are small even when dense, or with so many outputs each."""
+    size = max(CELLS // max(x.shape[1], outputs), 1)
+    return (x[start : start + size] for start in range(0, x.shape[0], size))
 
 
 def dense(x: Matrix) -> np.ndarray:

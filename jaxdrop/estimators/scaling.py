@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.utils.sparsefuncs import min_max_axis
 
-from jaxdrop.estimators.rows import Matrix, dense
+from jaxdrop.estimators.rows import Matrix, blocks, dense
 
 _KNEE = 3.0  # Beyond about this many spreads, a feature grows only as its logarithm.
 _WILD = 100.0  # A cell this many spreads from the median may well be an error.
@@ -52,9 +52,10 @@ class Scaling(NamedTuple):
         z = z if self.knee == np.inf else self.knee * np.arcsinh(z / self.knee)
         return np.hstack([z, blank[:, self.flagged]])
 
-    def is_wild(self, inputs: np.ndarray) -> np.ndarray:
-        """Return whether each row of a net's inputs has a wild cell."""
-        return (np.abs(inputs) > self.knee * np.arcsinh(_WILD / self.knee)).any(1)
+    def wild_rows(self, x: Matrix) -> np.ndarray:
+        """Return whether each row has a wild cell."""
+        wild = (np.abs(dense(part) - self.center) > _WILD * self.scale for part in blocks(x))
+        return np.concatenate([cells.any(1) for cells in wild])
 
     def unknown(self, x: np.ndarray) -> np.ndarray:
         """Return which cells the training rows say nothing about."""

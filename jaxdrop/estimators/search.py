@@ -1,4 +1,4 @@
-"""Choose a setting by cross-validation, on no more folds than the choice needs."""
+"""Choose the final nets' settings by cross-validation, on no more folds than that needs."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _ENOUGH_IN_CLASS = 100
 
 
 class Trial(NamedTuple):
-    """What one setting's nets predicted for rows that they had not seen."""
+    """What nets predicted for rows that they had not seen."""
 
     rows: np.ndarray
     predicted: Answers
@@ -32,35 +32,49 @@ def concatenate(parts: Iterable[Answers]) -> Answers:
     return {name: np.concatenate([part[name] for part in (first, *others)]) for name in first}
 
 
+def stack(parts: list[Answers]) -> Answers:
+    return {name: np.stack([part[name] for part in parts]) for name in parts[0]}
+
+
 def cross_validate(
     trainer: Trainer,
     settings: list[Setting],
     folds: list[Fold],
     run: Callable[[Setting, int], Answers],
+    join: Callable[[list[Answers]], Answers],
     loss: Callable[[Trial], float],
-) -> tuple[Setting, Callable[[], Trial]]:
-    """Return the setting of lowest loss, and a function that waits for the rest of its trial.
+) -> tuple[list[Setting], Trial]:
+    """Return a setting for each final net, and what such nets predict together for new rows.
 
-    `run` trains on the numbered fold, and predicts its held-out rows.
+    Each is the one that lowers the loss most when it joins the others (Caruana et al. 2004).
+
+    Args:
+        trainer: Has the rows and the threads.
+        settings: Those to choose from. One may be chosen several times.
+        folds: The rows to hold out.
+        run: Trains on the numbered fold, and predicts its held-out rows.
+        join: Makes one prediction from those of several nets.
+        loss: Judges a prediction.
     """
     to_choose, to_calibrate = _folds_needed(trainer, folds)
-    lengths, later = [setting.updates for setting in settings], to_calibrate - to_choose + NETS
-    trainer.expect(to_choose * sum(lengths) + later * max(lengths))
+    lengths, later = [setting.updates for setting in settings], to_calibrate - to_choose
+    trainer.expect(to_choose * sum(lengths) + (later + NETS) * max(lengths))
     runs = {
         setting: [trainer.pool.submit(run, setting, number) for number in range(to_choose)]
         for setting in settings
     }
 
-    def trial(setting: Setting) -> Trial:
-        rows = np.concatenate([fold.held for fold in folds[: len(runs[setting])]])
-        return Trial(rows, concatenate(each.result() for each in runs[setting]))
+    def trial(team: list[Setting]) -> Trial:
+        rows = np.concatenate([fold.held for fold in folds[: len(runs[team[0]])]])
+        return Trial(rows, join([concatenate(r.result() for r in runs[each]) for each in team]))
 
-    best = settings[0]
-    if len(runs) > 1:
-        best = min(runs, key=lambda setting: loss(trial(setting)))
-        trainer.expect(later * best.updates)
-    runs[best] += [trainer.pool.submit(run, best, n) for n in range(to_choose, to_calibrate)]
-    return best, lambda: trial(best)
+    team: list[Setting] = []
+    for _ in range(NETS):
+        team.append(min(settings, key=lambda setting: loss(trial([*team, setting]))))
+    trainer.expect(sum(s.updates for s in team) + later * sum(s.updates for s in set(team)))
+    for setting in set(team):
+        runs[setting] += [trainer.pool.submit(run, setting, to_choose + n) for n in range(later)]
+    return team, trial(team)
 
 
 def _folds_needed(trainer: Trainer, folds: list[Fold]) -> tuple[int, int]:

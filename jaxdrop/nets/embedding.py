@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -39,7 +40,8 @@ class PiecewiseLinear(Layer):
 
     def __post_init__(self) -> None:
         # As arrays, the bins are traced, so those of other data share the compiled code.
-        vars(self).update({name: as_array(name, value) for name, value in vars(self).items()})
+        for name, value in vars(self).items():
+            vars(self)[name] = value if isinstance(value, jax.Array) else np.asarray(value)
         shapes = [array.shape for array in vars(self).values()]
         if len(set(shapes)) > 1 or self.feature.ndim != 1:
             raise ValueError(f"feature, low and high must be vectors of one length, got {shapes}")

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-import jaxdrop as jd
 from jaxdrop.cli import main
 from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
 
@@ -118,8 +117,7 @@ def test_a_frame_gives_the_model_that_the_command_gives(frame, tmp_path):
     main(["fit", str(table), "--target", "cost", "--out", model := str(tmp_path / "model")])
     main(["predict", model, str(new), "--out", out := str(tmp_path / "out.csv"), "--id", "id"])
     training = pd.read_csv(table)
-    same = DropoutRegressor(**jd.load(model)["estimator"].get_params())
-    same.fit(training.drop(columns="cost"), training["cost"])
+    same = DropoutRegressor().fit(training.drop(columns="cost"), training["cost"])
     expected = same.predict_interval(frame.drop(columns="cost"))
     assert_allclose(pd.read_csv(out)[["id", "lower", "upper"]], np.c_[frame["id"], expected], 1e-6)
 

@@ -1,3 +1,6 @@
+import signal
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -39,9 +42,7 @@ def test_other_folds_and_rates_do_not_compile_anew(compiles):
 def test_regression_is_scaled_calibrated_and_covers(tmp_path):
     x, y = make_friedman1(5000, noise=1.0, random_state=0)
     x, y = 1e4 * x + 1e9, 1e3 * y + 1e12
-    model = DropoutRegressor((64,), rate=(0.01, 0.7), updates=[400]).fit(
-        x[:2000], y[:2000]
-    )
+    model = DropoutRegressor((64,), rate=(0.01, 0.7), updates=[400]).fit(x[:2000], y[:2000])
     (mean, std), y = model.predict(x[2000:], return_std=True), y[2000:]
     lower, upper = model.predict_interval(x[2000:], coverage=0.8).T
     assert model.rate_ == 0.01
@@ -55,7 +56,7 @@ def test_regression_is_scaled_calibrated_and_covers(tmp_path):
 
 @pytest.mark.slow
 def test_conformal_rows_change_nothing_else():
-    x, y = IRIS
+    x, y = IRIS[0] + np.arange(150)[:, None] / 1e4, IRIS[1]
     options = SMALL | {"conformal_fraction": 0.3}
     model, order = DropoutClassifier(**options).fit(x, y), by_content(x, y)
     held = order[hold_out(model.seed_, 0.3, np.zeros(150), None, None).held]
@@ -110,7 +111,7 @@ def test_an_interrupt_stops_every_net(monkeypatch):
     def interrupt(*_):
         calls.append(None)
         if len(calls) == 6:
-            raise KeyboardInterrupt
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
     monkeypatch.setattr(tqdm, "update", interrupt)
     with pytest.raises(KeyboardInterrupt):
