@@ -100,8 +100,9 @@ def compare(
             return {mean: baseline.measure(each, sizes) for mean, each in versions.items()}
 
         @functools.cache
-        def sample(count: int, stratified: bool) -> tuple[Ensemble, dict[Mean, Measurement]]:
-            ensemble = _sample(key, wrapped, (x, y, where), count, members, stratified, mesh)
+        def sample(count: int, spread: bool) -> tuple[Ensemble, dict[Mean, Measurement]]:
+            alone = np.bool_(not spread) if stratified else None
+            ensemble = _sample(key, wrapped, (x, y, where), count, members, alone, mesh)
             return ensemble, measure(ensemble)
 
         results = {"sampled": sample(members, stratified)}
@@ -167,17 +168,25 @@ def _sample(
     data: tuple[PyTree, ArrayLike, ArrayLike | None],
     count: int,
     most: int,
-    stratified: bool,
+    alone: np.bool_ | None,
     mesh: Mesh | None,
 ) -> Ensemble:
-    """Sample `count` members in blocks shaped like those of `most`, so all counts compile once."""
-    design: Stratified = "blocks" if stratified else False  # A verdict needs independent blocks.
+    """Sample `count` members in blocks shaped like those of `most`, so all counts compile once.
+
+    `alone` is as in `member_keys`. With None the members get plain keys, which any model takes.
+    """
+    design: Stratified = False if alone is None else "blocks"  # A verdict needs independent blocks.
     sizes, widest = block_sizes(count, design), block_sizes(most, design)
     mesh = devices.as_mesh(mesh, members=True)
     sizes += (0,) * (len(widest) - len(sizes))
     sharing = devices.count_devices(mesh, devices.MEMBERS)
     sampling = Sampling(
-        np.array(sizes, np.int32), np.int32(max(sizes)), max(widest), design, devices=sharing
+        np.array(sizes, np.int32),
+        np.int32(max(sizes)),
+        max(widest),
+        design,
+        devices=sharing,
+        alone=alone,
     )
 
     def plan(model: Model, footprint: Footprint) -> runner.Task:

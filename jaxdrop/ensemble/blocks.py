@@ -35,6 +35,7 @@ class Sampling(NamedTuple):
         keep_blocks: Whether the result holds each block's summary.
         block_by_block: Whether the outputs are too large to hold those of all blocks at once.
         devices: How many devices divide the blocks among them.
+        alone: As in `member_keys`. It is traced, so one compile serves both kinds of member.
     """
 
     sizes: Int[AnyArray, " blocks"]
@@ -44,6 +45,7 @@ class Sampling(NamedTuple):
     keep_blocks: bool = True
     block_by_block: bool = False
     devices: int = 1
+    alone: AnyArray | None = None
 
     def find_unseen(
         self, key: PRNGKeyArray, model: Model, x: PyTree, probe: Callable[[], Array]
@@ -118,7 +120,8 @@ def block_summarizer(
         def summarize_group(step: Array) -> tuple[Summary, Array]:
             # The last group of a block repeats members, and the repeats get no weight.
             index, size = step * group + jnp.arange(group)[:, None], jnp.maximum(sizes, 1)
-            keys = member_keys(key, numbers, index % size, sampling.sizes, sampling.stratified)
+            design = sampling.sizes, sampling.stratified, sampling.alone
+            keys = member_keys(key, numbers, index % size, *design)
             outputs = members.outputs(keys.ravel())
             outputs = jax.vmap(lambda o: summaries.arrange_outputs(head, o), out_axes=1)(outputs)
             # Members and places share one axis here, because axes of length 1 derail XLA's sums.

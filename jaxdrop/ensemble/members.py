@@ -63,16 +63,25 @@ def _independent_sizes(members: int) -> tuple[int, ...]:
 
 
 def member_keys(
-    key: PRNGKeyArray, block: AnyArray, index: AnyArray, sizes: AnyArray, stratified: Stratified
+    key: PRNGKeyArray,
+    block: AnyArray,
+    index: AnyArray,
+    sizes: AnyArray,
+    stratified: Stratified,
+    alone: AnyArray | None = None,
 ) -> Key[Array, "..."]:
-    """Return the key of member `index` in block `block`, which broadcast."""
+    """Return the key of member `index` in block `block`, which broadcast.
+
+    Where `alone` is True, each member of "blocks" is a hypercube of its own, and so independent.
+    """
     if stratified is True:
         return slice_keys(plain_key(key), index * len(sizes) + block, sizes.sum(), len(sizes))
     fold_in = jnp.vectorize(jax.random.fold_in)
     bases = fold_in(plain_key(key), block)
-    return (
-        stratify(bases, index, jnp.asarray(sizes)[block]) if stratified else fold_in(bases, index)
-    )
+    if not stratified:
+        return fold_in(bases, index)
+    keys = stratify(bases, index, jnp.asarray(sizes)[block])
+    return keys if alone is None else jnp.where(alone, stratify(fold_in(bases, index), 0, 1), keys)
 
 
 class Members(NamedTuple):

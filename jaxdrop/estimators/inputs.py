@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -25,7 +26,7 @@ class Examples(NamedTuple):
     times: np.ndarray | None
 
     def take(self, rows: np.ndarray) -> Self:
-        return self._make(None if part is None else part[rows] for part in self)
+        return jax.tree.map(lambda part: part[rows], self)
 
 
 def as_examples(
