@@ -103,6 +103,11 @@ def fit_temperature(
         labels = as_binary_labels(with_shape("labels", labels, logits.shape[:-1], "logits"), mask)
     else:
         logits, mask = as_logits(logits, where)
+        if with_axes("labels", labels).shape == logits.shape:
+            raise ValueError(
+                f"labels has the shape of logits, {logits.shape}; pass labels.argmax(-1) if they "
+                "are one-hot, or binary=True if each logit has its own label"
+            )
     logits, labels = with_labels("logits", logits, labels, mask)
     xp, at_label = namespace(logits), at_labels(logits, labels)
 

@@ -112,7 +112,8 @@ def classwise_ece(
 
     This is the mean over the classes c of `ece(..., positive_class=c)` (Kull et al., 2019), so it
     checks all probabilities and not only the top one. For a multi-label model it is the mean over
-    the labels on the last axis, of which one that is all padding is left out.
+    the labels on the last axis, of which one that is all padding is left out. For one binary label
+    at each token or pixel, pass one column, `probs[..., None]`.
 
     Returns:
         A number from 0 to 1. Lower is better. It shrinks as classes are added, so compare it only

@@ -79,7 +79,7 @@ def _as_distributions(name: str, probs: Array, where: Mask) -> Float[Array, "...
     if not (sums_to_one.all() and probs.min() >= 0):
         expected = "probabilities (apply softmax to logits first)"
         require(name, probs, as_finite(name, probs) >= 0, expected)
-        expected = f"1, as for {expected}, or come from `metrics.two_classes` for binary labels"
+        expected = "1 (apply softmax to logits, or `metrics.two_classes` to binary probabilities)"
         require(f"each row sum of {name}", sums, np.asarray(sums_to_one), expected)
     return probs
 
@@ -178,23 +178,36 @@ def as_labelled(
     both = with_complement("probs", probs.reshape(labels.shape), mask)
     labels = as_binary_labels(labels, mask)
     if probs.shape == labels.shape and probs.size > 2 and probs.shape[-1] > 1:
-        both = _unless_one_hot(both, labels, mask)
+        both = _unless_classes(both, labels, mask)
     return *with_labels("probs", both, labels, mask), mask
 
 
-def _unless_one_hot(
+def _unless_classes(
     both: Float[Array, "*rows 2"], labels: Int[Array, "*rows"], where: Mask
 ) -> Float[Array, "*rows 2"]:
-    """Refuse the probabilities of classes with one-hot labels, which have a multi-label shape."""
-    rows = None if where is None else where.sum(-1) > 0
-    are_classes = _are_probabilities(masked(both[..., 1], where, 0), rows)
-    is_one_hot = are_classes & (labels.sum(-1) <= 1).all()
+    """Refuse the probabilities of classes, where each label should have its own probability."""
+    probs, rows = masked(both[..., 1], where, 0), None if where is None else where.sum(-1) > 0
+    is_one_hot = _are_probabilities(probs, rows) & (labels.sum(-1) <= 1).all()
     if is_concrete(is_one_hot) and is_one_hot:
         raise ValueError(
             "labels seem to be one-hot, since probs has their shape and sums to 1; pass "
             "labels.argmax(-1) (or, if the labels are binary after all, probs[..., None])"
         )
-    return nan_unless(~is_one_hot, both)
+    is_softmax = _is_softmax(probs, rows)
+    if is_concrete(is_softmax) and is_softmax:
+        raise ValueError(
+            "probs seems to be a softmax, since every row sums to 1, but labels has its shape; "
+            "take a sigmoid, as `apply_temperature` does with binary=True (or, if these are "
+            "binary probabilities after all, pass probs[..., None])"
+        )
+    return nan_unless(~(is_one_hot | is_softmax), both)
+
+
+def _is_softmax(probs: Float[Array, "*rows labels"], where: Mask) -> Bool[Array, ""]:
+    """Tell whether rows that differ all sum to 1. A constant baseline may do so by chance."""
+    sums, squares = _row_sums(probs), _row_sums(probs**2)
+    differ = masked(squares, where, 0).max() - masked(squares, where, 1).min() > SUM_TOLERANCE
+    return differ & (count_real(sums, where) > 2) & masked(abs(sums - 1) < 1e-5, where, True).all()
 
 
 def as_gaussian(

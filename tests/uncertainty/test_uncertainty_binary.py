@@ -121,3 +121,14 @@ def test_average_precision_matches_scikit_learn_with_ties(seed):
     scores = rng.integers(6, size=60) + is_novel
     expected = sk.average_precision_score(is_novel, scores)
     assert_allclose(metrics.average_precision(scores[~is_novel], scores[is_novel]), expected)
+
+
+def test_a_softmax_of_multi_label_logits_is_refused_but_a_constant_baseline_is_not():
+    softmax, real = calibration.apply_temperature(LOGITS, 2), np.arange(200) < 150
+    with pytest.raises(ValueError, match=r"softmax.*binary=True"):
+        metrics.nll(np.where(real[:, None], softmax, np.nan), LABELS, where=real)
+    with pytest.raises(ValueError, match="binary=True"):
+        calibration.fit_temperature(LOGITS, LABELS)
+    for probs in np.tile([0.1, 0.2, 0.3, 0.4], (200, 1)), 0.25 + LOGITS / 10_000:
+        expected = sk.log_loss(LABELS[real].ravel(), probs[real].ravel())
+        assert_allclose(metrics.nll(probs, LABELS, where=real), expected)

@@ -59,7 +59,7 @@ def test_one_thing_given_for_another_is_refused_or_gives_nan_under_jit(function,
     [
         (calibration.apply_temperature, (SCORES, 2.0), "pass binary=True"),
         (calibration.fit_temperature, (SCORES, 0 * LABELS), "pass binary=True"),
-        (calibration.fit_temperature, (ARRAYS["logits"], ONE_HOT), r"must have shape \(12,\)"),
+        (calibration.fit_temperature, (ARRAYS["logits"], ONE_HOT), "if they are one-hot"),
         (metrics.auroc, (LABELS, PROBS), "shapes of labels and probabilities"),
     ],
 )
