@@ -25,6 +25,8 @@ from jaxdrop.metrics.validation import as_finite, as_mask, as_scalar, checked, w
 
 # This gives each row a priority, which never falls as the row's score rises.
 Priority = Callable[[Array], Array]
+# No two Gumbel numbers made from `uniforms` differ by this much.
+NOISE_RANGE = 20
 
 
 class Batch(NamedTuple):
@@ -169,7 +171,9 @@ def power_priority(
 
     def priority(scores: Array) -> Array:
         xp = namespace(scores, exponent, draws)
-        return exponent * xp.log(at_least(scores, SMALLEST_FLOAT32)) - xp.log(-xp.log(draws))
+        noisy = exponent * xp.log(at_least(scores, SMALLEST_FLOAT32)) - xp.log(-xp.log(draws))
+        # The floor alone would let the noise lift a score of 0 above others at a small power.
+        return xp.where((scores <= 0) & (exponent > 0), noisy - NOISE_RANGE, noisy)
 
     return priority
 

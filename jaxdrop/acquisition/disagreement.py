@@ -52,7 +52,7 @@ def bald(
     >>> bald([[[0.5, 0.5], [1.0, 0.0]], [[0.5, 0.5], [0.0, 1.0]]], 1).indices.tolist()
     [1]
     """
-    return _pick_by_information(*_as_pool(member_probs, where), size, pooling, by_score)
+    return _pick_by_information(*as_pool(member_probs, where), size, pooling, by_score)
 
 
 @keeps_jax_arrays
@@ -78,7 +78,7 @@ def power_bald(
     >>> power_bald(jax.random.key(0), member_probs, 1).indices.tolist()
     [1]
     """
-    pool, mask, free = _as_pool(member_probs, where)
+    pool, mask, free = as_pool(member_probs, where)
     return _pick_by_information(pool, mask, free, size, pooling, power_priority(key, power, free))
 
 
@@ -115,14 +115,13 @@ def gaussian_bald(
     return pick(pool_places(scores, mask, pooling), free_rows(mask, len(scores)), size)
 
 
-def _as_pool(
-    member_probs: ArrayInput, where: ArrayInput | None
+def as_pool(
+    member_probs: ArrayInput, where: ArrayInput | None, name: str = "member_probs"
 ) -> tuple[Float[Array, "members rows *places classes"], Mask, Bool[Array, " rows"]]:
-    pool, mask = as_members(member_probs, where)
+    """Return each member's distributions, the mask of their places, and which rows are real."""
+    pool, mask = as_members(member_probs, where, name)
     if pool.ndim < 3:
-        raise ValueError(
-            f"member_probs must have shape (members, rows, ..., classes), got {pool.shape}"
-        )
+        raise ValueError(f"{name} must have shape (members, rows, ..., classes), got {pool.shape}")
     return pool, mask, free_rows(mask, pool.shape[1])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdrop.acquisition.batches import Batch, free_rows, pick
+from jaxdrop.acquisition.disagreement import as_pool
 from jaxdrop.metrics.arrays import (
     Array,
     ArrayInput,
@@ -20,7 +21,6 @@ from jaxdrop.metrics.arrays import (
     namespace,
     nan_unless,
 )
-from jaxdrop.metrics.inputs import as_members
 
 # A block has at most this many rows, and this many joint probabilities unless one row has more.
 BLOCK_ROWS, JOINT_VALUES = 256, 2**20
@@ -93,8 +93,8 @@ def _scores(
     where: ArrayInput | None,
     target_where: ArrayInput | None,
 ) -> tuple[Float[Array, "*rows"], Mask]:
-    pool, mask = as_members(member_probs, where)
-    targets, real = as_members(target_probs, target_where, "target_probs")
+    pool, mask, _ = as_pool(member_probs, where)
+    targets, real, _ = as_pool(target_probs, target_where, "target_probs")
     members, *shape, classes = pool.shape
     if (len(targets), targets.shape[-1]) != (members, classes):
         raise ValueError(

@@ -183,3 +183,15 @@ def test_one_key_gives_a_pool_and_its_targets_the_same_members():
     params = jd.init(KEY, net, x)
     pool, targets = (jd.sample_members(KEY, net, params, rows, members=20) for rows in (x, x[-7:]))
     assert_allclose(pool[:, -7:], targets, atol=1e-5)
+
+
+def test_epig_refuses_mean_probabilities_even_with_as_many_rows_as_members():
+    pool = np.random.default_rng(0).dirichlet([1, 1, 1], (5, 5))
+    with pytest.raises(ValueError, match=r"target_probs must have shape \(members, rows"):
+        acquisition.epig(pool, pool.mean(0), 1)
+
+
+def test_rows_that_score_zero_come_last_at_any_power_above_zero():
+    scores, key = np.append(np.zeros(5000), [0.1, 1e-40]), jax.random.key(0)
+    assert {*acquisition.power_batch(key, scores, 2, 0.01).indices} == {5000, 5001}
+    assert not acquisition.power_batch(key, scores, 2, 0).scores.any()
