@@ -134,6 +134,38 @@ def test_text_html_and_the_data_frame_hold_the_same_numbers():
         table.against("third")
 
 
+def test_methods_have_any_names_and_binary_labels_any_type():
+    p, labels = PROBS[:, 0, 0], LABELS[:, 0] == 0
+    table = evaluate(KEY, {0.5: p, "two": metrics.two_classes(p)}, labels, resamples=2)
+    assert [*table] == [0.5, "two"] and "three" not in table
+    assert_allclose(table.values[:, 0, 0], np.mean((p > 0.5) == labels))
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e8])
+def test_the_text_keeps_its_digits_in_any_unit(unit):
+    table = evaluate(KEY, (unit * MEAN, unit**2), unit * TARGETS, resamples=2)
+    assert f" {unit**2 * np.mean((MEAN - TARGETS) ** 2):.3e} [" in str(table)
+
+
+RATES = np.full(LABELS.shape, 0.1)
+COUNTS = jd.Ensemble(
+    RATES,
+    *[None] * 5,
+    log_likelihood=stats.poisson.logpmf(LABELS, RATES).sum(-1),
+    noise=RATES,
+    disagreement=0 * RATES,
+    head=jd.Poisson(),
+)
+
+
+def test_counts_get_no_measure_that_assumes_a_gaussian():
+    table = evaluate(KEY, {"gaussian": (RATES, 1), "counts": COUNTS}, LABELS, resamples=2)
+    assert table.measures == ("rmse", "log_loss", "aurc") and "left out" in str(table)
+    assert_allclose(
+        table["counts"]["log_loss"].value, -4 * stats.poisson.logpmf(LABELS, 0.1).mean()
+    )
+
+
 GAUSSIAN = {"a": (MEAN, VARIANCE)}
 
 
@@ -146,6 +178,11 @@ GAUSSIAN = {"a": (MEAN, VARIANCE)}
         (GAUSSIAN, TARGETS, {"novel": {"b": 0}}, r"novel must have the names \['a'\]"),
         (GAUSSIAN, TARGETS, {"novel": GAUSSIAN, "novelty": "entropy"}, r"one of \['variance'\]"),
         (PROBS, LABELS, {"novel": np.full((5, 2), 0.5)}, r"\(5, 2\) does not go with"),
+        (PROBS[:, 0], LABELS[:, 0], {"novel": PROBS}, r"\(30, 4, 3\) does not go with"),
+        (PROBS[:, 0], LABELS[:, 0], {"novel": NOVEL[0]}, r"\(3,\) does not go with"),
+        (PROBS[:, 0, 0], LABELS[:, 0] == 0, {"novel": NOVEL}, r"\(25, 3\) does not go with"),
+        (COUNTS.replace(log_likelihood=None), LABELS, {}, "computed with y="),
+        (COUNTS.replace(noise=None, disagreement=None), LABELS, {}, "keep must hold"),
         (PROBS, LABELS, {"novelty": "entropy"}, "need novel"),
         ((MEAN, VARIANCE, MEAN), TARGETS, {}, r"must be \(mean, variance\)"),
         (MEAN, TARGETS, {}, "a regression is a tuple"),
@@ -171,6 +208,8 @@ def test_an_ensemble_of_each_head_is_read(head):
     else:
         expected = of_regression(own.mean, own.variance, y, real)
         expected[1] = -own.log_likelihood[real].mean()
+    if head == jd.Poisson():
+        del expected[2:4]
     first, second = (each.mutual_information.reshape(30, -1).mean(1) for each in (own, novel))
     assert_allclose(table.values[0, :, 0], expected + of_detection(first[real], second), 1e-5)
     assert ("mixture" in str(table)) != head.has_labels

@@ -28,6 +28,7 @@ Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 _BIAS = "Calibration error is biased upward on few rows, and its interval more so."
+_COUNTS = "CRPS and calibration error assume Gaussians, so they are left out for counts."
 
 
 def evaluate(
@@ -48,7 +49,8 @@ def evaluate(
     For classes, the measures are `accuracy`, `nll`, `brier`, `ece` and `aurc`. For regression they
     are `rmse`, the log-loss, `gaussian_crps`, `regression_calibration_error`, and the area under
     the `risk_coverage` curve of squared errors by variance. Novel rows add `auroc`,
-    `average_precision` and `fpr_at_recall`.
+    `average_precision` and `fpr_at_recall`. An `Ensemble` of counts must hold its
+    `log_likelihood`, and its table has no CRPS or calibration error.
 
     Args:
         key: It chooses the resamples, which all methods share.
@@ -74,7 +76,8 @@ def evaluate(
     >>> print(f"{table['sure']['brier'].value:.4f}")
     0.2175
     """
-    if not is_concrete((seed := key_words(key), methods, y, novel, where, novel_where)):
+    predictions = [*_by_name(methods).values(), *_by_name({} if novel is None else novel).values()]
+    if not is_concrete((seed := key_words(key), predictions, y, where, novel_where)):
         raise ValueError("evaluate cannot run under jit, vmap or grad; the measures can")
     if novel is None and not (novelty is None and novel_where is None):
         raise ValueError("novelty and novel_where need novel, the predictions for novel rows")
@@ -84,6 +87,9 @@ def evaluate(
     measures = _measures(given, y, where, bins)
 
     names, notes = [*next(iter(measures.values()))], [_BIAS]
+    if any(method.has_counts for method in given.values()):
+        names, notes = ["rmse", "log_loss", "aurc"], [_COUNTS]
+        measures = {method: {name: own[name] for name in names} for method, own in measures.items()}
     if mixtures := [str(name) for name, method in given.items() if method.has_own_likelihood]:
         notes += [f"The log-loss of {', '.join(mixtures)} is that of the mixture of its members."]
     owners, novel_rows = owners_of(real_places(as_mask(where, y.shape), y.shape)), 0
@@ -137,7 +143,8 @@ def _detections(
     def scores(name: str, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
         own, other = methods[name], as_method(prediction)
         binary = is_binary(own.mean, y)
-        if not binary and own.mean.shape[-1] != other.mean.shape[-1]:
+        same_classes = binary or own.mean.shape[-1] == other.mean.shape[-1]
+        if not same_classes or _count_axes(own.mean) != _count_axes(other.mean):
             raise ValueError(f"shape {other.mean.shape} does not go with {own.mean.shape}")
         return (
             novelty_scores(own, novelty, binary, where),
@@ -149,6 +156,11 @@ def _detections(
     if len(rows) > 1:
         raise ValueError(f"novel must have the same rows for all methods, got {sorted(rows)} rows")
     return {name: weighted.detection(*both) for name, both in sets.items()}, rows.pop()
+
+
+def _count_axes(values: np.ndarray) -> int:
+    """Count the axes, apart from a last one that holds a single output."""
+    return values.ndim - (values.shape[1:][-1:] == (1,))
 
 
 def _by_name(methods: Mapping[str, Prediction] | Prediction) -> Mapping[str, Prediction]:

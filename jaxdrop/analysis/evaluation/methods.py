@@ -9,6 +9,7 @@ from jaxdrop import metrics
 from jaxdrop.acquisition.batches import free_rows, pooled_scores
 from jaxdrop.analysis.evaluation import weighted
 from jaxdrop.ensemble.result import Ensemble
+from jaxdrop.heads import Poisson
 from jaxdrop.information import gaussian_log_density
 from jaxdrop.metrics.arrays import ArrayInput, Mask
 from jaxdrop.metrics.binning import bin_cuts
@@ -41,14 +42,20 @@ class Method(NamedTuple):
         has_one = self.ensemble is not None and self.ensemble.log_likelihood is not None
         return has_one and self.variance is not None
 
+    @property
+    def has_counts(self) -> bool:
+        """This tells whether it predicts counts, which a Gaussian would misrepresent."""
+        return self.ensemble is not None and isinstance(self.ensemble.head, Poisson)
+
 
 def as_method(prediction: Prediction) -> Method:
     """Return any kind of prediction as a `Method`."""
     if isinstance(prediction, Ensemble):
         parts = [part is not None for part in (prediction.noise, prediction.disagreement)]
-        if prediction.arithmetic is None or any(parts) != all(parts):
+        is_regression = any(parts) or not (prediction.head is None or prediction.head.has_labels)
+        if prediction.arithmetic is None or is_regression != all(parts):
             raise ValueError("keep must hold arithmetic, and for regression noise and disagreement")
-        variance = prediction.variance if all(parts) else None
+        variance = prediction.variance if is_regression else None
         return Method(np.asarray(prediction.arithmetic), variance, prediction)
     if not isinstance(prediction, tuple):
         return Method(with_axes("probs", prediction, "rows"))
@@ -76,7 +83,7 @@ def class_measures(
     values = as_finite("y", y, as_mask(where, y.shape))
     if (values != values.round()).any():
         raise ValueError("y holds fractions, not labels; a regression is a tuple (mean, variance)")
-    probs, labels, mask = as_labelled(method.mean, y, where)
+    probs, labels, mask = as_labelled(method.mean, values.astype(int), where)
     real = real_places(mask, labels.shape)
     owners = owners_of(real)
     confidence, correct = (each[real] for each in confidence_and_correctness(probs, labels))
@@ -102,6 +109,8 @@ def regression_measures(
         own = np.asarray(method.ensemble.log_likelihood, float)[..., None]
         shares = own / np.maximum(real.sum(-1, keepdims=True), 1)
         densities = as_finite("log_likelihood", np.broadcast_to(shares, real.shape), real)[real]
+    elif method.has_counts:
+        raise ValueError("the log-loss of counts needs an Ensemble that was computed with y=")
     else:
         densities = gaussian_log_density(mean, spread, targets)
     # As in `gaussian_log_likelihood`, the outputs of a row add up.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING, Self
 
@@ -53,6 +54,9 @@ class Evaluation:
         ends = percentile_interval(own[:, 0], own[:, 1:].T, self.level)
         return dict(zip(self.measures, map(Interval, *ends), strict=True))
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.methods)
+
     def against(self, baseline: str) -> Self:
         """Return the table of the other methods less `baseline`, on the same resamples.
 
@@ -88,8 +92,8 @@ class Evaluation:
         cells = [["", "best", *map(str, self.methods)]]
         for name in self.measures:
             intervals = [result[name] for result in results]
-            decimals = max(map(_decimals, intervals))
-            texts = ["{:z.{d}f} [{:z.{d}f}, {:z.{d}f}]".format(*i, d=decimals) for i in intervals]
+            style = _style(intervals)
+            texts = ["{:{s}} [{:{s}}, {:{s}}]".format(*each, s=style) for each in intervals]
             cells.append([TITLES[name], "high" if name in HIGHER_IS_BETTER else "low", *texts])
         return cells
 
@@ -98,6 +102,12 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return format_html(self.title, self._cells(), " ".join(self.notes))
+
+
+def _style(intervals: list[Interval]) -> str:
+    """Return one format for a line. It has exponents where the targets' units call for them."""
+    size = np.abs(intervals).max()
+    return "z.3e" if 0 < size < 1e-4 or size >= 1e7 else f"z.{max(map(_decimals, intervals))}f"
 
 
 def _decimals(interval: Interval) -> int:
