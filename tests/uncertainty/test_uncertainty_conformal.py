@@ -165,3 +165,15 @@ def test_asymmetric_intervals_miss_equally_on_both_sides_where_symmetric_ones_do
 
     assert_allclose(misses(asymmetric), 2 / 40, atol=0.007)
     assert misses(symmetric)[1] > 0.075
+
+
+def test_two_one_sided_thresholds_give_each_group_an_asymmetric_interval():
+    rng = np.random.default_rng(0)
+    sites = rng.integers(2, size=40_000)
+    targets = rng.exponential(size=sites.size) * np.array([1, -3])[sites]
+    below, above = (
+        calibration.group_thresholds(each, sites, 2, coverage=0.95) for each in (-targets, targets)
+    )
+    ends = calibration.asymmetric_intervals([0, 0], 1, -below, above, groups=[0, 1])
+    low, high = -np.log([0.95, 0.05])
+    np.testing.assert_allclose(ends, [[low, -3 * high], [high, -3 * low]], 0.1)
