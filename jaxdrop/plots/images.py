@@ -10,6 +10,7 @@ from typing import SupportsIndex
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, Normalize
+from matplotlib.text import Text
 
 from jaxdrop.checks import check_count
 from jaxdrop.metrics.arrays import ArrayInput, Mask
@@ -61,6 +62,7 @@ def least_certain(
     ax = axes_or_new(ax, (0.9 * width * columns, 0.9 * height * lines))
     side = min(ax.bbox.width / (width * columns), ax.bbox.height / (height * lines)) / ax.figure.dpi
     font = min(9, 12.5 * side)  # Captions shrink with the tiles, whose side is in inches.
+    style, captions = {"ha": "center", "va": "top", "size": font}, []
     for place, row in enumerate(worst):
         x, y = width * (place % columns), height * (place // columns)
         _draw_tile(ax, pictures[place], x, y, "gray_r", greys)
@@ -71,7 +73,8 @@ def least_certain(
             caption.insert(0, f"label {names[truth[row]]}")
         colour = "firebrick" if truth is not None and truth[row] != top[0] else "black"
         text = "\n".join(caption)
-        ax.text(x, y + 0.56, text, ha="center", va="top", size=font, color=colour, parse_math=False)
+        captions.append(ax.text(x, y + 0.56, text, style, color=colour, parse_math=False))
+    _shrink_to_fit(captions, width * side * ax.figure.dpi)
     ax.set(xlim=(-width / 2, width * (columns - 0.5)), ylim=(height * lines - 0.55, -0.55))
     ax.set_axis_off()
     return ax
@@ -118,7 +121,8 @@ def pixel_uncertainty(
     pictures, greys = _as_pictures(images, rows, mask)
 
     across, down = np.array(shape[:0:-1]) / max(shape[1:])
-    width, height, above, below = across + 0.08, down + 0.08, 0.16, 0.2
+    # A narrow image still gets a column that is wide enough for its title and its scale.
+    width, height, above, below = max(across, 0.75) + 0.08, down + 0.08, 0.16, 0.2
     size = width * (1 + len(maps)), height * len(rows) + above + below
     ax = axes_or_new(ax, (2 * size[0], 2 * size[1]))
     for line, picture in enumerate(pictures):
@@ -128,13 +132,23 @@ def pixel_uncertainty(
         for line, each in enumerate(scores):
             _draw_tile(ax, each, x, height * line, shades.get_cmap(), Normalize(*shades.get_clim()))
         bottom = height * (len(rows) - 0.5)
-        add_colour_bar(ax, shades, (x - 0.4 * across, bottom, 0.8 * across, 0.05))
-    for column, name in enumerate(["input", *maps]):
+        add_colour_bar(ax, shades, (x - 0.37 * width, bottom, 0.74 * width, 0.05))
+    titles = [
         ax.text(width * column, -height / 2, name, ha="center", va="bottom", parse_math=False)
+        for column, name in enumerate(["input", *maps])
+    ]
     top = -height / 2 - above
     ax.set(xlim=(-width / 2, size[0] - width / 2), ylim=(top + size[1], top))
+    _shrink_to_fit(titles, width * min(ax.bbox.size / np.array(size)))
     ax.set_axis_off()
     return ax
+
+
+def _shrink_to_fit(texts: Sequence[Text], pixels: float) -> None:
+    """Shrink each text that is wider than this, so that it does not run into its neighbours."""
+    for text in texts:
+        if (width := 1.1 * text.get_window_extent().width) > pixels:
+            text.set_fontsize(float(text.get_fontsize()) * pixels / width)
 
 
 def _one_for_each(name: str, values: ArrayInput, images: np.ndarray) -> np.ndarray:
@@ -144,7 +158,9 @@ def _one_for_each(name: str, values: ArrayInput, images: np.ndarray) -> np.ndarr
 
 
 def _without_channel(maps: np.ndarray) -> np.ndarray:
-    return maps[..., 0] if maps.ndim > 2 and maps.shape[-1] == 1 else maps
+    if maps.ndim > 2 and maps.shape[-1] == 1:
+        return maps[..., 0]
+    return maps[:, 0] if maps.ndim == 4 and maps.shape[1] == 1 else maps
 
 
 def _as_images(images: ArrayInput) -> np.ndarray:

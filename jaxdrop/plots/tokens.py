@@ -77,20 +77,18 @@ def _as_texts(
     """Yield the real tokens of each text, with their scores."""
     if isinstance(tokens, str) or not len(tokens):
         raise ValueError(f"tokens must be a list of tokens, or a list of such, got {tokens!r}")
-    if np.isscalar(next(iter(tokens))):
+    if np.ndim(next(iter(tokens))) == 0:
         tokens, uncertainty = [cast(Sequence[str], tokens)], [uncertainty]
         where = None if where is None else [where]
-    rows = (
-        uncertainty
-        if isinstance(uncertainty, list)
-        else with_axes("uncertainty", uncertainty, "texts")
-    )
+    rows = _each_row("uncertainty", uncertainty)
     if len(rows) != len(tokens):
         raise ValueError(
             f"uncertainty must have a row for each of {len(tokens)} texts, got {len(rows)}"
         )
-    mask = None if where is None else as_mask(where, with_axes("uncertainty", uncertainty).shape)
+    mask = None if where is None else as_mask(where, with_axes("uncertainty", rows).shape)
     for index, (words, row) in enumerate(zip(tokens, rows, strict=True)):
+        if isinstance(words, str):
+            raise ValueError(f"tokens[{index}] must be a list of tokens, got {words!r}")
         name, real = f"uncertainty[{index}]", None if mask is None else mask[index]
         scores = as_finite(name, with_axes(name, row, "tokens"), real)
         kept = np.arange(len(scores)) if real is None else np.flatnonzero(real)
@@ -101,6 +99,12 @@ def _as_texts(
             )
         shown = np.array([*words], object)[kept if len(words) == len(scores) else slice(None)]
         yield [*zip(map(str, shown), scores.ravel()[kept].tolist(), strict=True)]
+
+
+def _each_row(name: str, values: ArrayInput) -> list[ArrayInput]:
+    """Return the rows of an array, or of a sequence or a column, whose lengths may differ."""
+    is_ragged = isinstance(values, list | tuple) or getattr(values, "dtype", None) == np.dtype("O")
+    return [*cast(Iterable[ArrayInput], values if is_ragged else with_axes(name, values, "texts"))]
 
 
 def _lay_out(texts: Iterable[list[tuple[str, float]]], columns: int) -> Iterator[_Box]:

@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -191,3 +192,20 @@ def test_tokens_are_wrapped_shaded_and_kept_as_text(ax):
     assert [text.get_position()[1] for text in ax.texts] == [0.5, 1.5, 3]
     shades = plt.get_cmap("Oranges")([1.0, 0.25, 0.5])
     assert_allclose([box.get_facecolor() for box in ax.patches], shades)
+
+
+def test_long_captions_and_titles_do_not_overlap():
+    images, names = np.ones((3, 12, 4)), ["golden retriever", "Staffordshire bull terrier"]
+    sheet = plots.least_certain(images, [0.1, 0.5, 0.9], [1, 2, 3], class_names=names)
+    for ax in sheet, plots.pixel_uncertainty(images, dict.fromkeys(names, images[:, None]), 1):
+        ax.figure.draw_without_rendering()
+        boxes = [text.get_window_extent() for text in ax.texts]
+        assert boxes[0].x1 < boxes[1].x0 and boxes[1].x1 < boxes[2].x0
+
+
+@pytest.mark.parametrize("kind", [tuple, pandas.Series])
+def test_texts_of_different_lengths_come_in_any_sequence(kind):
+    ax = plots.token_uncertainty(kind([["a", "b"], ["c"]]), kind([[1, 2], [3]]))
+    assert [text.get_text() for text in ax.texts] == ["a", "b", "c"]
+    with pytest.raises(ValueError, match=r"tokens\[1\] must be a list of tokens"):
+        plots.token_uncertainty(kind([["a"], "bc"]), kind([[1], [2, 3]]))
