@@ -71,6 +71,7 @@ def _faster_operation(equation: JaxprEqn) -> Callable[..., Array] | None:
     return (
         _unrolled_reduction(equation)
         or _image_layout_convolution(equation)
+        or _maximum_that_keeps_nan(equation)
         # XLA uses the processor's bfloat16 products only for a result in float32.
         or wide_product(equation, jnp.bfloat16, multiply_halves)
     )
@@ -93,6 +94,17 @@ def _reducer(combine: Callable[[Array, Array], Array], axis: int) -> Callable[[A
         return functools.reduce(combine, parts).squeeze(axis)
 
     return jax.jit(unrolled)
+
+
+def _maximum_that_keeps_nan(equation: JaxprEqn) -> Callable[..., Array] | None:
+    """Before a pool, XLA's ReLU turns NaN into 0, and a broken net would give plausible answers."""
+    is_on_images = equation.primitive.name == "max" and len(input_shape(equation)) > 3
+    return _maximum if is_on_images else None
+
+
+@jax.jit
+def _maximum(a: Array, b: Array) -> Array:
+    return jnp.where((a > b) | (a != a), a, b)
 
 
 def _image_layout_convolution(equation: JaxprEqn) -> Callable[..., Array] | None:

@@ -113,6 +113,21 @@ def test_compare_a_table_by_regression(table, tmp_path):
     main(["compare", table, *options.split(), "--out", str(tmp_path)])
     rows = json.loads((tmp_path / "results.json").read_text())["one_hidden_layer"]["predictors"]
     assert rows["exact geometric"]["gaps"]["rmse"]["verdict"] == "rounding"
+    frame = pd.read_csv(table, sep=";", decimal=",")
+    frame.assign(size=1e-6 * frame["size"] + 5).to_csv(table, index=False)
+    main(["compare", table, *options.split(), "--out", str(tmp_path)])
+    results = json.loads((tmp_path / "results.json").read_text())
+    before, after = (
+        r["exact arithmetic"] for r in (rows, results["one_hidden_layer"]["predictors"])
+    )
+    assert 1 < before["scores"]["rmse"] < 2 * frame["size"].std()
+    assert after["scores"]["rmse"] == pytest.approx(1e-6 * before["scores"]["rmse"], rel=1e-2)
+    shift = after["scores"]["log_loss"] - before["scores"]["log_loss"]
+    assert shift == pytest.approx(np.log(1e-6), abs=1e-2)
+    least = results["least_certain"][0]
+    assert float(least["target"]) == pytest.approx(
+        5 + 1e-6 * frame["size"][least["row"] - 1], abs=1e-7
+    )
 
 
 def test_no_command_overwrites_its_input(table, tmp_path):

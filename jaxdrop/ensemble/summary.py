@@ -59,7 +59,8 @@ class Observed(NamedTuple):
 def arrange_outputs(head: Head, outputs: Float[Array, "rows ..."]) -> Float[Array, "width places"]:
     """Return a batch of outputs in a summary's layout, and in at least float32."""
     wide = outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
-    wide = jnp.maximum(wide, VETO) if head.shift_invariant else wide
+    # On a CPU, `maximum` can turn NaN into the other number.
+    wide = jnp.where(wide < VETO, VETO, wide) if head.shift_invariant else wide
     return jax.lax.collapse(jnp.moveaxis(wide, head.axis, 0), 1)
 
 

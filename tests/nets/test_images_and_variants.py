@@ -111,3 +111,12 @@ def test_concrete_dropout_learns_the_best_rate():
         KEY, net, jd.init(KEY, net, data[0]), data, optimizer=optimizer, epochs=150, batch_size=500
     )
     assert jax.nn.sigmoid(state.params[0]["logit"]) == pytest.approx(rate, abs=0.02)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_a_nan_filter_leaves_no_plausible_prediction(activation):
+    key, x = jax.random.key(0), np.random.default_rng(0).normal(size=(520, 8, 8, 1))
+    net = jd.Net([jd.Conv(8), jd.Activation(activation), jd.MaxPool(), jd.Flatten(), jd.Dense(3)])
+    filters, dense = jd.init(key, net, x)
+    broken = {**filters, "w": filters["w"].at[1, 1, 0, 0].set(np.nan)}, dense
+    assert np.isnan(jd.predict(net, broken, x).arithmetic).all()

@@ -12,6 +12,7 @@ from jaxdrop.checks import check_count, check_rate
 from jaxdrop.commands import Output, tables
 from jaxdrop.commands.compare.figures import draw
 from jaxdrop.commands.compare.story import Story
+from jaxdrop.commands.compare.units import Units
 from jaxdrop.commands.options import check_output, check_seed
 from jaxdrop.data import DATASETS, Dataset, Rows, center_and_scale, load, split
 from jaxdrop.ensemble.exact import MAX_UNITS
@@ -60,9 +61,9 @@ def run(options: argparse.Namespace) -> Output:
     if options.table is None:
         options.dataset = options.dataset or "digits"
         data, defaults = load(options.dataset, options.seed), _DEFAULTS[options.dataset]
-        numbers = np.arange(len(data.test.x))
+        units, numbers = Units(), np.arange(len(data.test.x))
     else:
-        data, numbers = _from_table(options)
+        data, units, numbers = _from_table(options)
         defaults = Defaults(
             [128, 128], int(np.clip(200_000 // len(data.train.x), 15, 300)), 64, 5e-3
         )
@@ -75,7 +76,7 @@ def run(options: argparse.Namespace) -> Output:
     name = options.dataset or "Split"
     print(f"{name}: {len(data.train.x):,} training rows, {len(data.test.x):,} test rows")
     with ThreadPoolExecutor(_PARTS) as pool:
-        story = Story(data, options, pool)
+        story = Story(data, units, options, pool)
         curves = story.dropout_or_not()
         reports = {"one_hidden_layer": story.one_hidden_layer(), "deep": story.deep()}
     results = {
@@ -110,8 +111,8 @@ def _check(options: argparse.Namespace) -> None:
         check_output(options.out / name, *filter(None, [options.table]))
 
 
-def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
-    """Return the table split and standardised, and the test rows' numbers in the file."""
+def _from_table(options: argparse.Namespace) -> tuple[Dataset, Units, np.ndarray]:
+    """Return the table split and standardised, the target's units, and the test rows' numbers."""
     schema, rows, without_target = tables.read_and_describe(options)
     if len(rows.x) < 10:
         raise ValueError(f"{options.table} must have at least 10 rows, got {len(rows.x)}")
@@ -123,8 +124,8 @@ def _from_table(options: argparse.Namespace) -> tuple[Dataset, np.ndarray]:
     train, test = map(rows.take, chosen)
     center, scale = center_and_scale(train.x)
     parts = [Rows((x - center) / scale, y) for x, y in (train, test)]
+    units = Units()
     if not schema.classes:
-        center, scale = center_and_scale(train.y)
-        parts = [Rows(x, (y - center) / scale) for x, y in parts]
-        print(f"Errors are in units of the target's standard deviation, {scale:.4g}.")
-    return Dataset(parts[0], parts[1], schema.classes), numbers[chosen[1]]
+        units = Units(float(train.y.mean()), float(train.y.std()) or 1.0)
+        parts = [Rows(x, (y - units.center) / units.scale) for x, y in parts]
+    return Dataset(parts[0], parts[1], schema.classes), units, numbers[chosen[1]]

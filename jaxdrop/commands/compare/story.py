@@ -1,16 +1,19 @@
 """The four parts of the report. Each prints its table and returns what it found."""
 
 import argparse
+import dataclasses
 import math
 from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 import jaxdrop as jd
 from jaxdrop.analysis.report import TITLES, Report, format_gap, format_table
+from jaxdrop.commands.compare.units import Units, decimals_for
 from jaxdrop.data import Dataset
 from jaxdrop.nets.nested import Params
 
@@ -28,27 +31,32 @@ _VERDICTS = {
 class Story:
     """The report's work, which all starts at once so that one part compiles while another runs."""
 
-    def __init__(self, data: Dataset, options: argparse.Namespace, pool: Executor) -> None:
-        self.data, self.options = data, options
+    def __init__(
+        self, data: Dataset, units: Units, options: argparse.Namespace, pool: Executor
+    ) -> None:
+        self.data, self.units, self.options = data, units, options
         self.keys = jax.random.split(jax.random.key(options.seed), 4)
         updates = options.epochs * math.ceil(len(data.train.x) / options.batch_size)
         self.optimizer = optax.adam(optax.cosine_decay_schedule(options.learning_rate, updates))
         rate = options.rate if len(options.rate) > 1 else options.rate[0]
         deep = self._net(options.hidden, rate=rate, input_rate=options.input_rate)
-        plain, keys = (
-            self._net(options.hidden, rate=0),
-            jax.random.split(self.keys[0], options.repeats),
-        )
-        # Each net's runs take turns, because they share their compiled code.
-        first = pool.submit(self._train, keys[0], deep, progress=None)
+        # With its rates as arrays, the net shares its compiled training with the one at rate 0.
+        noisy, plain = (_with_traced_rates(deep, factor) for factor in (1, 0))
+        keys = jax.random.split(self.keys[0], options.repeats)
+        first = pool.submit(self._train, keys[0], noisy, progress=None)
+
+        def plain_runs() -> list[tuple[Params, jd.History]]:
+            first.result()  # It compiles the code.
+            return [self._train(key, plain) for key in keys]
+
         self.shallow_report = pool.submit(self._shallow_report)
         self.deep_report = pool.submit(
             lambda: self._compare(self.keys[3], deep, first.result()[0], exact=False)
         )
         self.runs: dict[str, Future[list[tuple[Params, jd.History]]]] = {
-            "no dropout": pool.submit(lambda: [self._train(key, plain) for key in keys]),
+            "no dropout": pool.submit(plain_runs),
             "dropout": pool.submit(
-                lambda: [first.result(), *(self._train(key, deep, None) for key in keys[1:])]
+                lambda: [first.result(), *(self._train(key, noisy, None) for key in keys[1:])]
             ),
         }
 
@@ -60,11 +68,14 @@ class Story:
             f"mean ± standard error of {options.repeats} runs" if options.repeats > 1 else "one run"
         )
         print(f"\n1. Dropout against no dropout ({widths} units, {options.epochs} epochs, {runs})")
-        error, unit = ("test error %", 100) if self.data.classes else ("test RMSE", 1)
+        error, unit = (
+            ("test error %", 100) if self.data.classes else ("test RMSE", self.units.scale)
+        )
         curves, finals = {}, {}
         for name, future in self.runs.items():
             trained = future.result()
             both = np.array([(unit * h.validation_error, h.validation_loss) for _, h in trained])  # type: ignore[operator]
+            both[:, 1] = self.units.log_loss(both[:, 1])
             curves[name] = {error: both[:, 0].tolist(), "test log-loss": both[:, 1].tolist()}
             finals[name] = both[..., -1].T
         # The runs start alike in pairs, so their differences vary less than they do.
@@ -92,14 +103,16 @@ class Story:
 
         def describe(row: int) -> dict[str, str]:
             if not classes:
-                return {
-                    "target": f"{y[row]:.2f}",
-                    "prediction": f"{e.mean[row, 0]:.2f} ± {e.std[row, 0]:.2f}",
-                }
+                show = self.units.show
+                spread = self.units._replace(center=0.0).show(e.std[row, 0])
+                return {"target": show(y[row]), "prediction": f"{show(e.mean[row, 0])} ± {spread}"}
             top = [f"{classes[c]} ({e.mean[row, c]:.0%})" for c in np.argsort(-e.mean[row])[:2]]
             return {"label": classes[y[row]], "top classes": ", ".join(top)}
 
-        scores = {"entropy": e.entropy, "mutual information": e.mutual_information}
+        scores = {
+            "entropy": self.units.log_loss(e.entropy),
+            "mutual information": e.mutual_information,
+        }
         rows = [
             {"row": int(numbers[row]), **describe(row)}
             | {k: round(float(v[row]), 3) for k, v in scores.items()}
@@ -137,7 +150,8 @@ class Story:
 
     def _compare(self, key: jax.Array, net: jd.Net, params: Params, exact: bool) -> Report:
         (x, y), members = self.data.test, self.options.members
-        return jd.analysis.compare(key, net, params, x, y, members=members, exact=exact)
+        report = jd.analysis.compare(key, net, params, x, y, members=members, exact=exact)
+        return self.units.report(report)
 
 
 def _print_report(report: Report, source: str) -> Report:
@@ -147,14 +161,31 @@ def _print_report(report: Report, source: str) -> Report:
         scores, gaps, _ = report.predictors[name]
         gap = gaps.get("distance")
         cells = [format_gap(gap), _VERDICTS[gap.verdict]] if gap else ["", ""]
-        table.append([name, *(f"{value:.4f}" for value in scores.values()), *cells])
+        table.append(
+            [
+                name,
+                *(format(v, "#.5g" if k == "rmse" else ".4f") for k, v in scores.items()),
+                *cells,
+            ]
+        )
     _print(table)
     return report
 
 
+def _with_traced_rates(net: jd.Net, factor: float) -> jd.Net:
+    layers = [
+        dataclasses.replace(layer, rate=jnp.float32(factor * layer.rate))
+        if isinstance(layer, jd.Dropout)
+        else layer
+        for layer in net.layers
+    ]
+    return jd.Net(layers, net.head)
+
+
 def _mean_of_runs(values: np.ndarray) -> str:
-    error = f" ± {values.std(ddof=1) / len(values) ** 0.5:.3f}" if len(values) > 1 else ""
-    return f"{values.mean():.3f}{error}"
+    error = values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 0
+    decimals = decimals_for(error or abs(values.mean()) / 100 or 1, digits=2)
+    return f"{values.mean():.{decimals}f}" + f" ± {error:.{decimals}f}" * (len(values) > 1)
 
 
 def _print(table: list[list[str]]) -> None:
