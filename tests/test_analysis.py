@@ -8,6 +8,7 @@ from oracle import KEY, every_sub_network, outputs, problem
 from scipy import special
 
 import jaxdrop as jd
+from jaxdrop.ensemble.members import member_keys
 
 DEEP, SHALLOW = jd.mlp((5, 5), 3), jd.mlp((10,), 3)
 Y = np.arange(40) % 3
@@ -81,11 +82,20 @@ def test_debiased_gaps_and_their_errors_agree_with_the_exact_ones(report):
 
 def test_convergence_is_what_sample_ensemble_gives(report):
     params, x = problem(DEEP, (40, 4))
-    points = report.convergence["arithmetic, independent"]
+    points = report.convergence["arithmetic, stratified"]
     assert [point.members for point in points] == [4, 16, 64, 256]
-    e = jd.sample_ensemble(KEY, DEEP, params, x, members=16, stratified=False)
+    e = jd.sample_ensemble(KEY, DEEP, params, x, members=16, stratified="blocks")
     squares = (e.arithmetic - jax.nn.softmax(jd.apply(DEEP, params, x))) ** 2
     assert points[1].gaps["distance"][0] == pytest.approx(np.sqrt(squares.sum(1).mean()), 1e-4)
+
+
+def test_members_that_are_alone_keep_a_unit_as_independent_ones_do():
+    def kept(alone):
+        keys = member_keys(KEY, 0, np.arange(8), np.array([8]), "blocks", np.bool_(alone))
+        return jax.vmap(lambda key: jax.random.bernoulli(key, 0.5, (4000,)))(keys).sum(0)
+
+    assert (kept(False) == 4).all()
+    np.testing.assert_allclose([kept(True).mean(), kept(True).var()], [4, 2], atol=0.15)
 
 
 def test_text_html_figure_and_json(report, tmp_path):

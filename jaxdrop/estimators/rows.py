@@ -10,6 +10,7 @@ Matrix: TypeAlias = np.ndarray | sparse.csr_matrix | sparse.csr_array
 
 CELLS = 2**23  # No dense copy of rows, and no array of members' outputs, holds more values.
 FOLDS = 4
+_PLENTY = 300
 _CUTS_IN_TIME = (0.4, 0.6, 0.8)
 _TOO_ALIKE = "no rows can be held out, because there are too few different groups or times"
 
@@ -36,8 +37,12 @@ def make_folds(
     train, held = np.ones((2, count, len(strata)), bool)
     if groups is not None or times is None:
         units, ranks = _ranked_units(generator, strata, groups)
-        # Each run of `count` units is dealt out to the folds in an order of its own.
-        deals = generator.permuted(np.tile(np.arange(count), (len(ranks) // count + 1, 1)), axis=1)
+        # Nets that miss fewer rows are more like the final ones, which makes intervals tighter.
+        # Classes and groups need a score from every row instead.
+        is_plentiful = strata.dtype.kind == "f" and groups is None and len(strata) >= _PLENTY
+        parts = 2 * count if is_plentiful else count
+        # Each run of units is dealt out to the parts in an order of its own.
+        deals = generator.permuted(np.tile(np.arange(parts), (len(ranks) // parts + 1, 1)), axis=1)
         held = deals.ravel()[ranks][units] == np.arange(count)[:, None]
         train = ~held
     if times is not None:

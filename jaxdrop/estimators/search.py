@@ -11,7 +11,7 @@ from jaxdrop.estimators.trainer import Trainer
 
 Answers = dict[str, np.ndarray]  # Each array has an entry for each row.
 
-_ENOUGH_ROWS = 2000
+_ENOUGH_ROWS = 1500
 _ENOUGH_IN_CLASS = 100
 
 

@@ -33,6 +33,12 @@ def test_folds_hold_out_each_row_once_and_share_out_each_class(seed):
     assert np.abs(np.bincount(y[held], minlength=3) - 0.2 * np.bincount(y)).max() <= 1
 
 
+def test_many_numbers_are_held_out_an_eighth_at_a_time():
+    folds = make_folds(0, np.arange(800.0), None, None)
+    assert [len(fold.held) for fold in folds] == [100] * 4
+    assert len(np.unique([fold.held for fold in folds])) == 400
+
+
 @given(SEEDS, st.booleans(), st.booleans())
 def test_no_fold_learns_from_its_own_groups_or_from_its_future(seed, by_group, by_time):
     y, groups, times = np.random.default_rng(seed).integers(0, 30, (3, 600))
