@@ -1,10 +1,15 @@
 """Tables as users have them: from a file to cells, and from cells to numbers for a net."""
 
-from jaxdrop.data.tables.columns import Column
+from jaxdrop.data.tables.columns import Column, Schema
 from jaxdrop.data.tables.features import describe_frame, encode_frame
 from jaxdrop.data.tables.formats import Format
-from jaxdrop.data.tables.schema import Schema, read_features, read_new_rows
-from jaxdrop.data.tables.training import Table, read_table, read_training_table
+from jaxdrop.data.tables.reading import (
+    Table,
+    read_features,
+    read_new_rows,
+    read_table,
+    read_training_table,
+)
 
 __all__ = [
     "Column",

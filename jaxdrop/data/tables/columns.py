@@ -1,25 +1,16 @@
-"""What is remembered about a column."""
+"""What a model remembers about the columns of its table."""
 
-import re
 from collections.abc import Iterable
 from typing import NamedTuple
-
-import pandas as pd
 
 from jaxdrop.data.tables.formats import fold
 
 
 class Column(NamedTuple):
-    """What the training rows showed about one column.
-
-    Attributes:
-        name: Its header.
-        kind: "number", "date", "time", "category", "target" or "unused".
-        note: What a user should know about it, such as why it is unused.
-    """
+    """What the training rows showed about one column. Its note tells a user what matters."""
 
     name: str
-    kind: str
+    kind: str  # It is "number", "date", "time", "category", "target" or "unused".
     note: str = ""
     style: str = ""  # The decimal mark or the order of dates, if the file showed it.
     unit: str = ""
@@ -33,22 +24,22 @@ class Column(NamedTuple):
     zone: str = "UTC"  # Whose clocks give the time of day. With none, each cell's own does.
 
 
+class Schema(NamedTuple):
+    """What was learned about a table's columns, to read others like it."""
+
+    columns: tuple[Column, ...]  # They are in the file's order, with the target among them.
+    target: str
+    classes: tuple[str, ...]  # Regression has none.
+    has_header: bool
+    missing: tuple[str, ...]
+
+    @property
+    def features(self) -> list[Column]:
+        """The columns that give features, in the order of their names."""
+        return in_use(self.columns)
+
+
 def in_use(columns: Iterable[Column]) -> list[Column]:
     """Return the columns that give features, by name, so that their order changes no model."""
     used = [column for column in columns if column.kind not in ("unused", "target")]
     return sorted(used, key=lambda column: fold(column.name))
-
-
-def levels_of(cells: pd.Series, literal: bool) -> pd.Series:
-    """Return each cell's category. Programs write the code 1 as 1, 01 and 1.0."""
-    if literal:
-        return cells
-    levels = {cell: re.sub(r"^0*(\d+)(\.0+)?$", r"\1", fold(cell)) for cell in cells.unique()}
-    return cells.map(levels).astype(object)
-
-
-def list_rows(numbers: Iterable[int]) -> str:
-    """Return the first few of these rows' numbers, for a message."""
-    shown = list(map(str, numbers))
-    listed = ", ".join(shown if len(shown) <= 5 else [*shown[:5], "..."])
-    return f"rows {listed}" if len(shown) > 1 else f"row {listed}"

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from jaxdrop.data.tables.columns import Column, in_use, levels_of, list_rows
-from jaxdrop.data.tables.formats import Format, check_size, log
+from jaxdrop.data.tables.columns import Column, in_use
+from jaxdrop.data.tables.formats import Format, check_size, list_rows, log
 from jaxdrop.data.tables.parser import Parser
 
 MAX_LEVELS = 100  # Rarer categories get no feature.
-_ID = re.compile(r"(?i:(^|[\W_]|customer|user|client|patient|order)id$)|[a-z]I[dD]$")
-_INDEX = re.compile(r"column 1|Unnamed: \d+|__index_level_\d+__")
+_ID = re.compile(r"(?i:(^|[\W_]|customer|user|client|patient|order)id$|^id[\W_])|[a-z]I[dD]$")
+# Measurements have such names too, so the cells must also look like ids.
+_LIKE_ID = re.compile(r"(?i)((?<!ac|pa)id|(^|[\W_])(no|nr|num|key)\.?|number|#)$|^invoice$")
+_INDEX = re.compile(r"(?i)column 1|Unnamed: \d+|__index_level_\d+__|index|idx|row")
 _PERIODS = {"date": (365.25, 7, 1), "time": (24,)}
 
 
@@ -43,96 +45,101 @@ def _frame_parser(frame: pd.DataFrame) -> Parser:
     return Parser(frame.set_axis(names, axis=1).set_axis(range(1, len(frame) + 1)), Format(), True)
 
 
-def describe(parser: Parser, column: Column, keep: bool = False, counts: bool = False) -> Column:
-    """Fill in a column of a known kind. With `counts`, a counter of any name is left out."""
-    if column.kind == "category":
-        return _describe_categories(parser, column, keep)
-    column, values = parser.measure(column)
+def describe(parser: Parser, column: Column, keep: bool = False, counters: bool = False) -> Column:
+    """Fill in a column of a known kind. With `counters`, a counter of any name is left out."""
+    is_text = column.kind == "category"
+    column, values = parser.categories(column) if is_text else parser.measure(column)
     known = values.dropna()
-    if known.empty or values.nunique(dropna=False) == 1:
-        return _unused(column, "it is empty" if known.empty else "it is the same in every row")
-    if column.kind == "number" and not keep and _is_id(column.name, known, parser, counts):
-        return _unused(column, "it numbers the rows; --keep overrules that")
+    gaps = len(parser.cells) - len(known)
+    if known.empty:
+        return Column(column.name, "unused", "it is empty")
+    if column.kind == "number" and not keep and _is_id(column.name, known, parser, counters):
+        return Column(column.name, "unused", "it numbers the rows; --keep overrules that")
+    if is_text:
+        column, notes = _describe_levels(parser, column, known, keep)
+    else:
+        column, notes = _describe_values(parser, column, known)
+    if not gaps and (known == known.iloc[0]).all():
+        return Column(column.name, "unused", ", ".join(["it is the same in every row", *notes[1:]]))
+    if gaps:
+        notes.append(f"{gaps:,} missing")
+    return column._replace(note=", ".join(filter(None, notes)), flag_missing=gaps > 0)
+
+
+def _describe_values(parser: Parser, column: Column, known: pd.Series) -> tuple[Column, list[str]]:
     wild, notes = wild_cells(known) if column.kind == "number" else (known[:0], [])
-    tame = known.drop(wild.index)
+    tame = known.drop(wild.index) if len(wild) else known
     span = float(tame.min()), float(tame.max())
     if column.kind == "date":
         notes.append(" to ".join(str(np.datetime64(int(day // 1), "D")) for day in span))
-    elif re.search("(?i)date|day|stamp", column.name) and 2e4 < span[0] < span[1] < 6e4:
-        notes.append("if these are a spreadsheet's dates, format them as dates")
-    if column.kind == "number" and not parser.typed and _some(parser.texts(column.name), r"0\d"):
+    if column.kind == "number" and _example(parser, column, r"0\d"):
         notes.append("leading zeros: if these are codes, give --categorical")
-    gaps = len(values) - len(known)
-    note = _note(column.unit and f"in {column.unit}", gaps and f"{gaps:,} missing", *notes)
-    return column._replace(note=note, fill=float(known.median()), flag_missing=gaps > 0, span=span)
+    unit = f"in {column.unit}" if column.unit else ""
+    return column._replace(fill=float(known.median()), span=span), [unit, *notes]
 
 
-def _note(*remarks: object) -> str:
-    return ", ".join(str(remark) for remark in remarks if remark)
+def _describe_levels(
+    parser: Parser, column: Column, known: pd.Series, keep: bool
+) -> tuple[Column, list[str]]:
+    ranked = known.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    notes = spelling_notes(parser.texts(column.name)[known.index], len(ranked))
+    if not keep and (number := _example(parser, column, r"(\W|\D\D? )?\d")):
+        notes.append(f"cells such as {number!r} are read as text, not as numbers")
+    names_rows = _INDEX.fullmatch(column.name) and parser.form.header and known.is_unique
+    if not keep and (len(ranked) > max(10, len(known) / 2) or names_rows):
+        reason = f"it is text with {len(ranked):,} different values"
+        return Column(column.name, "unused"), [reason, *notes]
+    levels, rare = tuple(sorted(ranked[:MAX_LEVELS])), tuple(ranked[MAX_LEVELS:])
+    size = f"{len(levels)} levels of {len(ranked):,}" if rare else f"{len(levels)} levels"
+    return column._replace(levels=levels, rare=rare), [size, *notes]
 
 
-def _some(cells: pd.Series, start: str) -> str | None:
-    """Return one of the first cells that starts with this pattern, if any does."""
-    return next(filter(re.compile(start).match, cells.head(1000).tolist()), None)
+def spelling_notes(cells: pd.Series, levels: int) -> list[str]:
+    spellings = cells.nunique()
+    return (
+        [f"{spellings:,} spellings, which --literal would keep apart"] if spellings > levels else []
+    )
 
 
-def _unused(column: Column, reason: str) -> Column:
-    return Column(column.name, "unused", reason)
+def _example(parser: Parser, column: Column, start: str) -> str | None:
+    """Return one of a file's first cells that starts with this pattern, if any does."""
+    cells = [] if parser.typed else parser.cells[column.name].head(1000).tolist()
+    return next(filter(re.compile(start).match, cells), None)
 
 
-def _is_id(name: str, known: pd.Series, parser: Parser, counts: bool) -> bool:
-    distinct, whole = known.nunique(), not (known % 1).any()
+def _is_id(name: str, known: pd.Series, parser: Parser, counters: bool) -> bool:
+    whole, distinct = not (known.to_numpy() % 1).any(), known.nunique()
     # A data frame's index is saved without a name, and after a sort it gives the target away.
-    is_index = _INDEX.fullmatch(name) and whole
-    if parser.form.header is False:  # With no names at all, an id is long and mostly rises.
-        is_index = is_index and known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7
-    if _ID.search(name) or is_index:
+    is_index = whole and _INDEX.fullmatch(name)
+    if is_index and parser.form.header is False:  # With no names, an id is long and mostly rises.
+        is_index = known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7
+    if is_index or _ID.search(name):
         return distinct > 0.9 * len(known)
-    if not whole or distinct < len(known) or distinct <= 10 or known.between(1800, 2100).all():
+    if not whole or distinct < len(known) or distinct <= 10:
         return False
-    # A long counter may have been shuffled, or have lost some rows.
+    are_codes = len(f"{known.min():.0f}") == len(f"{known.max():.0f}") >= 5
+    if _LIKE_ID.search(name) and (are_codes or known.is_monotonic_increasing):
+        return True
+    # A long counter may have been shuffled, or have lost some rows. Years are no counter.
     in_steps = (known.diff().iloc[1:].abs() == 1).all() or 50 <= distinct > 0.8 * np.ptp(known)
-    named = name.lower().endswith("id") and (in_steps or known.is_monotonic_increasing)
-    return bool(named or (counts and in_steps))
+    return bool(counters and in_steps and not known.between(1800, 2040).all())
 
 
 def wild_cells(known: pd.Series) -> tuple[pd.Series, list[str]]:
     """Return the cells that a wide gap parts from all the others, and notes about them."""
-    distinct = np.unique(known)
+    cells = known.to_numpy()
+    distinct = np.unique(cells)
     low, middle, high = np.quantile(distinct, [0.25, 0.5, 0.75], method="lower")
     ranked = np.sort(np.abs(distinct - middle))
     past_gap = ranked[1:][(ranked[1:] > 3 * ranked[:-1]) & (ranked[1:] > 8 * (high - low))]
-    wild = known[(known - middle).abs() >= past_gap.min(initial=np.inf)]
+    wild = known[np.abs(cells - middle) >= past_gap.min(initial=np.inf)]
     wild = wild if high > low and len(wild) <= len(known) / 5 else known[:0]
     notes = [f"wild cells such as {cell:g} in {list_rows(wild.index)}" for cell in wild[:1]]
-    lowest, others = distinct[0], known[known > distinct[0]]
-    if lowest < 0 and len(known) - len(others) >= 5 and others.min() - lowest > others.std():
+    lowest, others = distinct[0], cells[cells > distinct[0]]
+    is_code = lowest < 0 and len(cells) - len(others) >= 5 and len(distinct) > 2
+    if is_code and others.min() - lowest > others.std():
         notes.append(f"if {lowest:g} means missing, give --missing {lowest:g}")
     return wild, notes
-
-
-def _describe_categories(parser: Parser, column: Column, keep: bool) -> Column:
-    cells = parser.labels(column)
-    literal = column.literal or parser.keeps_spellings(cells)
-    counts, gaps = levels_of(cells, literal).value_counts(), len(parser.cells) - len(cells)
-    merged = cells.nunique() > len(counts)
-    spellings = merged and f"{cells.nunique():,} spellings, which --literal would keep apart"
-    names_rows = _INDEX.fullmatch(column.name) and parser.form.header and len(counts) == len(cells)
-    if cells.empty:
-        return _unused(column, "it is empty")
-    if len(counts) == 1 and not gaps:
-        return _unused(column, _note("it is the same in every row", spellings))
-    number = not (keep or parser.typed) and _some(cells, r"\W?\d")
-    numbers = number and f"cells such as {number!r} are read as text, not as numbers"
-    if not keep and (len(counts) > max(10, len(cells) / 2) or names_rows):
-        return _unused(column, _note(f"it is text with {len(counts):,} different values", numbers))
-    ranked = counts.sort_index().sort_values(ascending=False, kind="stable").index.tolist()
-    levels, rare = tuple(sorted(ranked[:MAX_LEVELS])), tuple(ranked[MAX_LEVELS:])
-    size = f"{len(levels)} levels of {len(ranked):,}" if rare else f"{len(levels)} levels"
-    note = _note(size, gaps and f"{gaps:,} missing", spellings, numbers)
-    return column._replace(
-        note=note, levels=levels, rare=rare, literal=literal, flag_missing=gaps > 0
-    )
 
 
 def encode(
@@ -165,7 +172,7 @@ def _width(column: Column) -> int:
 
 def _encode_categories(parser: Parser, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the features, and which cells are missing, and which unseen."""
-    levels = levels_of(parser.labels(column), column.literal).reindex(parser.cells.index)
+    levels = parser.categories(column)[1].reindex(parser.cells.index)
     places = pd.Index(column.levels + column.rare, dtype=object).get_indexer(levels)
     blank = levels.isna().to_numpy()
     return places[:, None] == np.arange(len(column.levels)), blank, (places < 0) & ~blank

@@ -1,7 +1,8 @@
-"""What a user can say about a file, and the limits on its size."""
+"""What a user can say about a file, the limits on its size, and the words for messages."""
 
 import logging
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 LIMITS = {"bytes": 10**9, "rows": 5 * 10**6, "columns": 10**4, "cells": 5 * 10**7}
@@ -59,3 +60,9 @@ def fold(text: str) -> str:
     """Return the same text for any case, spacing or Unicode form of a name or category."""
     words = unicodedata.normalize("NFKC", text).replace("\0", " ").split()
     return " ".join(words).casefold().removesuffix(".") or text
+
+
+def list_rows(numbers: Iterable[int]) -> str:
+    shown = list(map(str, numbers))
+    listed = ", ".join(shown if len(shown) <= 5 else [*shown[:5], "..."])
+    return f"rows {listed}" if len(shown) > 1 else f"row {listed}"
