@@ -18,6 +18,7 @@ NINE = pd.to_datetime(["1970-01-02 09:00", None, "1970-01-04 09:00"])
         (pd.array([1, None, 3], "Int64"), [[1, 0], [2, 1], [3, 0]]),
         (pd.Series([1, pd.NA, 3.0], dtype=object), [[1, 0], [2, 1], [3, 0]]),
         ([Decimal("1.125"), Decimal(2)], [[1.125], [2]]),
+        ([Decimal("1.125"), 2, 3.5], [[1.125], [2], [3.5]]),
         (pd.to_timedelta([1, 2], "h"), [[3600], [7200]]),
         (pd.array([True, None, False]), [[0, 1], [0, 0], [1, 0]]),
         (pd.Categorical([20, None, 10]), [[0, 1], [0, 0], [1, 0]]),
@@ -25,7 +26,7 @@ NINE = pd.to_datetime(["1970-01-02 09:00", None, "1970-01-04 09:00"])
         (["01", "1"], [[1, 0], [0, 1]]),
         (["a", 1], [[0, 1], [1, 0]]),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_types_are_believed(cells, features):
     frame = pd.DataFrame({7: cells})
@@ -38,9 +39,10 @@ def test_types_are_believed(cells, features):
         (NINE, 1.375),
         (NINE.tz_localize("Asia/Tokyo"), 1.375),
         ([date(1970, 1, 2), None, date(1970, 1, 4)], 1),
+        (NINE.to_period("D"), 1),
         (["1970-01-02", None, "1970-01-04"], 1),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_dates(cells, first):
     frame = pd.DataFrame({"t": cells})

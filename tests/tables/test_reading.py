@@ -47,6 +47,7 @@ SAME = {
     "spaces": text(separator=" , "),
     "title": "Each kind, by colour\n\n" + text(),
     "title as wide": "Kind,,,,\n" + text(),
+    "comments as wide": "# 1, 2, 3, 4, 5\n" + text(),
     "upper case": text().upper(),
     "reversed": text([row[::-1] for row in ROWS], header=HEADER[::-1]),
     "like comments": text([[f"#{row[0]}", *row[1:]] for row in ROWS]),

@@ -31,6 +31,10 @@ def read(write):
         (["60 m2", "75 m2"], [60, 75]),
         (["12 kg", "7", "9kg"], [12, 7, 9]),
         (["1 year", "3 years"], [1, 3]),
+        (["1 lb", "3 lbs"], [1, 3]),
+        (["Rs.500", "Rs.50"], [500, 50]),
+        (["$12/hr", "$14/hr"], [12, 14]),
+        (["1 234,567", "2 345,678"], [1234.567, 2345.678]),
         (["1.2", "None", "3.2"], [1.2, 2.2, 3.2]),
         (["$245,000", "$98,000"], [245_000, 98_000]),
         (["1.245.000 €", "98.000 €"], [1_245_000, 98_000]),
@@ -103,7 +107,11 @@ def test_a_point_that_training_never_showed_is_not_taken_for_a_decimal_one(new, 
         (["15.06.24", "20.06.24"], date(2024, 6, 15), 0),
         (["20220103T060000", "20220203T140100"], date(2022, 1, 3), 6),
         (["20220103", "20220203"], date(2022, 1, 3), 0),
+        (["202201030600", "202202031401"], date(2022, 1, 3), 6),
         (["2022-03", "2022-04"], date(2022, 3, 1), 0),
+        (["Mar-22", "Apr-22"], date(2022, 3, 1), 0),
+        (["3/2022", "11/2022"], date(2022, 3, 1), 0),
+        (["15. 6. 2024", "2. 7. 2024"], date(2024, 6, 15), 0),
         (["1/13/2024 6:00 PM", "1/2/2024 1:00 AM"], date(2024, 1, 13), 18),
         (["2024-01-15 09:00-05:00", "2024-07-15 09:00-04:00"], date(2024, 1, 15), 9),
         (["2024-07-15 09:00 EDT", "2024-01-15 09:00 EST"], date(2024, 7, 15), 9),
@@ -111,6 +119,13 @@ def test_a_point_that_training_never_showed_is_not_taken_for_a_decimal_one(new, 
 )
 def test_dates(cells, day, hour, read):
     assert read(cells)[1][0] == (day - date(1970, 1, 1)).days + hour / 24
+
+
+def test_an_older_model_keeps_the_century_that_it_was_fitted_to(write):
+    path = write("a,y\n01-Jan-65,p\n01-Jan-85,q\n")
+    schema = read_table(path, "y").schema
+    older = schema._replace(columns=(schema.columns[0]._replace(sign=""), schema.columns[1]))
+    assert (1970 + read_features(path, older)[:, 0] / 365.25).round().tolist() == [2065, 1985]
 
 
 def test_the_year_can_be_first(read):
@@ -151,6 +166,14 @@ def test_the_class_na_is_kept_or_asked_about(write):
         ("n", range(1001, 1031), "unused"),
         ("n", [1001 + i * 37 % 60 for i in range(60)], "unused"),
         ("tripid", [i * i for i in range(30)], "unused"),
+        ("n", range(2001, 2101), "unused"),
+        ("account_number", [i * 37 % 1000 for i in range(60)], "unused"),
+        ("id_cliente", [i * 37 % 1000 for i in range(60)], "unused"),
+        ("index", [i * 37 % 1000 for i in range(60)], "unused"),
+        ("EMPID", [10_000 + i * 37 % 1000 for i in range(60)], "unused"),
+        ("ID (mm)", [i * 1.25 for i in range(60)], "number"),
+        ("acid", [i * i for i in range(60)], "number"),
+        ("Reynolds number", [i * i for i in range(60)], "number"),
         ("year", range(1990, 2020), "number"),
         ("paid", [i * 37 % 1000 for i in range(60)], "number"),
         ("area", [i * i for i in range(60)], "number"),
@@ -181,6 +204,9 @@ def test_wild_cells_are_reported_and_kept(read):
         ("a,1,2.5 b,2,3.5 a,4,6 Total,7,12 Average,2.3,4 Max,4,6", [4, 5, 6]),
         ("a,1,2.5 b,2,3.5 Subtotal,3,6 a,4,1 b,2,2 Subtotal,6,3 a,1,1", [3, 6]),
         ("Total,9,21.5 a,1,1 b,2,2 a,1,3 b,2,4 a,1,5 b,2,6.5", [1]),
+        ("a,1,1 b,2,2 a,1,3 b,2,4.5 Summe,6,10.5 Durchschnitt,1.5,2.6", [5, 6]),
+        ("a,1,1 b,2,2 a,1,3 b,2,4.5 Total,6,10.5 Mean,1.5,2.6 Deviation,1,1", [5, 6, 7]),
+        ("a,1,2.5 b,2,3.5 Average,1.5,3 Source,,", [3, 4]),
         ("Good,1,2.5 Average,2,3.5 Good,4,6 Average,7,4", []),
         ("Ann,1,2.5 Bo,2,3.5 Max,4,3.5", []),
     ],

@@ -75,8 +75,9 @@ def test_short_utf_8_is_never_taken_for_windows_text(word, write):
         ((FILES / "book.xlsx").read_bytes()[:2000], "cannot read"),
         (zipped(PLAIN, PLAIN), "holds 2 files"),
         (b"\x89PNG\x81\x8d", "not text"),
+        (PLAIN.replace("a", "größe").encode("utf-16-be"), "--encoding"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_that_is_no_table_is_refused(content, message, write):
     with pytest.raises(ValueError, match=message):
@@ -174,9 +175,10 @@ def test_a_schema_of_the_first_release_gives_the_features_that_it_gave_then(writ
     np.testing.assert_array_equal(found, saved["features"])
 
 
-def test_text_needs_no_library_for_workbooks_or_parquet(write):
+def test_plain_text_waits_for_no_library_that_it_does_not_need(write):
     code = (
         "import sys; from jaxdrop.data.tables import read_table; read_table(sys.argv[1], 'y'); "
-        "assert not {'duckdb', 'python_calamine'} & set(sys.modules)"
+        "assert not {'duckdb', 'python_calamine', 'price_parser', 'charset_normalizer'} "
+        "& set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write(PLAIN)], check=True)

@@ -11,9 +11,10 @@ from jaxdrop.data.tables.formats import Format, check_size, list_rows, log
 from jaxdrop.data.tables.parser import Parser
 
 MAX_LEVELS = 100  # Rarer categories get no feature.
-_ID = re.compile(r"(?i:(^|[\W_]|customer|user|client|patient|order)id$|^id[\W_])|[a-z]I[dD]$")
-# Measurements have such names too, so the cells must also look like ids.
-_LIKE_ID = re.compile(r"(?i)((?<!ac|pa)id|(^|[\W_])(no|nr|num|key)\.?|number|#)$|^invoice$")
+_THING = "customer|cust|user|client|patient|member|account|order|invoice|record|serial|case"
+_ID = re.compile(rf"(?i:(^|[\W_])id$|^id[\W_]|({_THING})[\W_]?(id|no|nr|number|key)$)|[a-z]I[dD]$")
+# Measurements such as "lipid" have these names too, so the cells must also look like ids.
+_LIKE_ID = re.compile(r"(?i)((?<!ac|pa)id|(^|[\W_])(no|nr|key|#)\.?|^invoice)$")
 _INDEX = re.compile(r"(?i)column 1|Unnamed: \d+|__index_level_\d+__|index|idx|row")
 _PERIODS = {"date": (365.25, 7, 1), "time": (24,)}
 
@@ -47,81 +48,75 @@ def _frame_parser(frame: pd.DataFrame) -> Parser:
 
 def describe(parser: Parser, column: Column, keep: bool = False, counters: bool = False) -> Column:
     """Fill in a column of a known kind. With `counters`, a counter of any name is left out."""
-    is_text = column.kind == "category"
+    name, is_text = column.name, column.kind == "category"
     column, values = parser.categories(column) if is_text else parser.measure(column)
     known = values.dropna()
-    gaps = len(parser.cells) - len(known)
-    if known.empty:
-        return Column(column.name, "unused", "it is empty")
-    if column.kind == "number" and not keep and _is_id(column.name, known, parser, counters):
-        return Column(column.name, "unused", "it numbers the rows; --keep overrules that")
+    gaps, distinct = len(parser.cells) - len(known), known.nunique()
+    notes = spelling_notes(parser.texts(name)[known.index], distinct) if is_text else []
+    if is_text and not keep and (number := _example(parser, name, r"(\W|\D\D? )?\d")):
+        notes.append(f"cells such as {number!r} are read as text, not as numbers")
+
+    def unused(reason: str) -> Column:
+        return Column(name, "unused", ", ".join([reason, *notes]))
+
+    if known.empty or (distinct == 1 and not gaps):
+        return unused("it is empty" if known.empty else "it is the same in every row")
+    if column.kind == "number" and not keep and _is_id(name, known, parser.form, counters):
+        return unused("it numbers the rows; --keep overrules that")
     if is_text:
-        column, notes = _describe_levels(parser, column, known, keep)
+        names_rows = _INDEX.fullmatch(name) and parser.form.header and known.is_unique
+        if not keep and (distinct > max(10, len(known) / 2) or names_rows):
+            return unused(f"it is text with {distinct:,} different values")
+        ranked = known.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+        levels, rare = tuple(sorted(ranked[:MAX_LEVELS])), tuple(ranked[MAX_LEVELS:])
+        column = column._replace(levels=levels, rare=rare)
+        notes.insert(0, f"{len(levels)} levels" + (f" of {distinct:,}" if rare else ""))
     else:
         column, notes = _describe_values(parser, column, known)
-    if not gaps and (known == known.iloc[0]).all():
-        return Column(column.name, "unused", ", ".join(["it is the same in every row", *notes[1:]]))
     if gaps:
         notes.append(f"{gaps:,} missing")
-    return column._replace(note=", ".join(filter(None, notes)), flag_missing=gaps > 0)
+    return column._replace(note=", ".join(notes), flag_missing=gaps > 0)
 
 
 def _describe_values(parser: Parser, column: Column, known: pd.Series) -> tuple[Column, list[str]]:
     wild, notes = wild_cells(known) if column.kind == "number" else (known[:0], [])
     tame = known.drop(wild.index) if len(wild) else known
     span = float(tame.min()), float(tame.max())
+    if column.unit:
+        notes.insert(0, f"in {column.unit}")
     if column.kind == "date":
         notes.append(" to ".join(str(np.datetime64(int(day // 1), "D")) for day in span))
-    if column.kind == "number" and _example(parser, column, r"0\d"):
+    if column.kind == "number" and _example(parser, column.name, r"0\d"):
         notes.append("leading zeros: if these are codes, give --categorical")
-    unit = f"in {column.unit}" if column.unit else ""
-    return column._replace(fill=float(known.median()), span=span), [unit, *notes]
-
-
-def _describe_levels(
-    parser: Parser, column: Column, known: pd.Series, keep: bool
-) -> tuple[Column, list[str]]:
-    ranked = known.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    notes = spelling_notes(parser.texts(column.name)[known.index], len(ranked))
-    if not keep and (number := _example(parser, column, r"(\W|\D\D? )?\d")):
-        notes.append(f"cells such as {number!r} are read as text, not as numbers")
-    names_rows = _INDEX.fullmatch(column.name) and parser.form.header and known.is_unique
-    if not keep and (len(ranked) > max(10, len(known) / 2) or names_rows):
-        reason = f"it is text with {len(ranked):,} different values"
-        return Column(column.name, "unused"), [reason, *notes]
-    levels, rare = tuple(sorted(ranked[:MAX_LEVELS])), tuple(ranked[MAX_LEVELS:])
-    size = f"{len(levels)} levels of {len(ranked):,}" if rare else f"{len(levels)} levels"
-    return column._replace(levels=levels, rare=rare), [size, *notes]
+    return column._replace(fill=float(known.median()), span=span), notes
 
 
 def spelling_notes(cells: pd.Series, levels: int) -> list[str]:
-    spellings = cells.nunique()
-    return (
-        [f"{spellings:,} spellings, which --literal would keep apart"] if spellings > levels else []
-    )
+    count = cells.nunique()
+    return [f"{count:,} spellings, which --literal would keep apart"] if count > levels else []
 
 
-def _example(parser: Parser, column: Column, start: str) -> str | None:
+def _example(parser: Parser, name: str, start: str) -> str | None:
     """Return one of a file's first cells that starts with this pattern, if any does."""
-    cells = [] if parser.typed else parser.cells[column.name].head(1000).tolist()
+    cells = [] if parser.typed else parser.cells[name].head(1000).tolist()
     return next(filter(re.compile(start).match, cells), None)
 
 
-def _is_id(name: str, known: pd.Series, parser: Parser, counters: bool) -> bool:
-    whole, distinct = not (known.to_numpy() % 1).any(), known.nunique()
-    # A data frame's index is saved without a name, and after a sort it gives the target away.
-    is_index = whole and _INDEX.fullmatch(name)
-    if is_index and parser.form.header is False:  # With no names, an id is long and mostly rises.
-        is_index = known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7
-    if is_index or _ID.search(name):
-        return distinct > 0.9 * len(known)
-    if not whole or distinct < len(known) or distinct <= 10:
+def _is_id(name: str, known: pd.Series, form: Format, counters: bool) -> bool:
+    if (known.to_numpy() % 1).any() or known.nunique() <= 0.9 * len(known):
+        return False
+    if form.header is False:  # With no names, an id comes first, is long, and mostly rises.
+        if name == "column 1" and known.min() >= 10**4 and (known.diff() > 0).mean() > 0.7:
+            return True
+    elif _ID.search(name) or _INDEX.fullmatch(name):  # After a sort, an index gives y away.
+        return True
+    if not known.is_unique or len(known) <= 10:
         return False
     are_codes = len(f"{known.min():.0f}") == len(f"{known.max():.0f}") >= 5
     if _LIKE_ID.search(name) and (are_codes or known.is_monotonic_increasing):
         return True
     # A long counter may have been shuffled, or have lost some rows. Years are no counter.
-    in_steps = (known.diff().iloc[1:].abs() == 1).all() or 50 <= distinct > 0.8 * np.ptp(known)
+    in_steps = (known.diff().iloc[1:].abs() == 1).all() or 50 <= len(known) > 0.8 * np.ptp(known)
     return bool(counters and in_steps and not known.between(1800, 2040).all())
 
 

@@ -106,7 +106,9 @@ class Parser:
             return column, values.hours(cells)
         if column.kind == "date":
             order = self.form.dates or values.choose_order(column, cells)
-            return column._replace(style=order), values.days_of_text(cells, order, column.zone)
+            pivot = 40 if column.sign is None else 77  # Older models read Jan 2, 65 as 2065.
+            found = values.days_of_text(cells, order, column.zone, pivot)
+            return column._replace(style=order), found
         digits, units = values.split_amounts(cells)
         column = column._replace(unit=_settle_unit(column, cells, digits, units))
         style = self.form.decimal or values.choose_decimal(

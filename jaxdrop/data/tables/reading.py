@@ -236,13 +236,10 @@ def _targets(
 
 def _summary_rows(parser: Parser, target: Column) -> pd.Index:
     """Return the rows of totals and averages, which spreadsheets often have."""
-    labels: dict[int, str] = {}
-    for _, cells in () if parser.typed else parser.cells.items():
-        if re.search("[a-df-zA-DF-Z]", "".join(cells.tolist())):  # Numbers have no letter but e.
-            labels |= dict(cells[cells.isin(list(filter(_SUMMARY.fullmatch, cells.unique())))])
+    labels = {} if parser.typed else _summary_labels(parser.cells)
+    rows, blank = parser.cells.index, parser.cells[target.name].isin([""])
     # A label that comes again is a category, and "Max" alone may be a name.
     once = pd.Series(labels, dtype=object).drop_duplicates(keep=False)
-    rows, blank = parser.cells.index, parser.cells[target.name].isin([""])
     last = itertools.takewhile(lambda row: row in once or blank[row], rows[::-1])
     foot = once[once.index.isin(list(last))]
     found = foot.index if any(re.fullmatch(_TOTAL, label) for label in foot) else rows[:0]
@@ -253,17 +250,24 @@ def _summary_rows(parser: Parser, target: Column) -> pd.Index:
     return found.sort_values()
 
 
+def _summary_labels(cells: pd.DataFrame) -> dict[int, str]:
+    # Numbers have no letter but e, so most columns need no closer look.
+    texts = (c for _, c in cells.items() if re.search("[a-df-zA-DF-Z]", "".join(c.tolist())))
+    labels = (c[c.isin(list(filter(_SUMMARY.fullmatch, c.unique())))] for c in texts)
+    return {row: label for column in labels for row, label in column.items()}
+
+
 def _sums(y: pd.Series, totals: list[int]) -> pd.Index:
     """Return the rows whose target adds up others. Those in `totals` are labelled as totals."""
     labelled = y.index.isin(totals)
-    blocks = y.mask(labelled).groupby(np.cumsum(labelled) - labelled)
-    subtotal = labelled & np.isclose(blocks.transform("sum"), y) & (blocks.transform("count") > 1)
-    subtotal &= subtotal.sum() >= labelled.sum() / 2  # Fewer would be chance.
-    rest = y[~subtotal] if subtotal.sum() > 1 else y
-    if len(y) <= 5 or _are_classes(y):
-        return y.index[subtotal]
-    top = rest.abs().idxmax()
-    if top in y.index[-_FOOT:] and np.isclose(2 * y[top], rest.loc[:top].sum(), rtol=1e-4):
-        return y.index[subtotal | (y.index >= top)]  # What follows a total is a summary too.
-    is_total = top in totals and np.isclose(2 * y[top], rest.sum(), rtol=1e-4)
-    return y.index[subtotal | (is_total & (y.index == top))]
+    blocks = y.mask(labelled).groupby(np.cumsum(labelled) - labelled)  # Each ends with a label.
+    found = labelled & np.isclose(blocks.transform("sum"), y) & (blocks.transform("count") > 1)
+    found &= found.sum() >= labelled.sum() / 2  # Fewer would be chance.
+    if len(y) > 5 and not _are_classes(y):
+        rest = y[~found] if found.sum() > 1 else y
+        top = rest.abs().idxmax()
+        if top in y.index[-_FOOT:] and np.isclose(rest.loc[:top].sum(), 2 * y[top], rtol=1e-4):
+            found |= y.index >= top  # What follows a grand total is a summary too.
+        elif top in totals and np.isclose(rest.sum(), 2 * y[top], rtol=1e-4):
+            found |= y.index == top
+    return y.index[found]

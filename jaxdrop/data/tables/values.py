@@ -15,7 +15,7 @@ MISSING |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 SAMPLE = 1000  # So many cells decide a column's kind and style.
 
 # T marks thousands, also as in India, and D marks decimals. The point of Rs.5 marks neither.
-_WHOLE = r"\d+|[1-9]\d{0,2}(?:(?:T\d{3})+|(?:[ ']\d{3})+|(?:T\d\d)+T\d{3})|(?<![a-z])(?=D\d)"
+_WHOLE = r"\d+|[1-9]\d{0,2}(?:(?:T\d{3})+|(?:[ ']\d{3})+|(?:T\d\d)+T\d{3})|(?<![a-zA-Z])(?=D\d)"
 _DIGITS = rf"[-+]?(?:{_WHOLE})(?:D\d*)?(?:[eE][-+]?\d+)?"
 _POINT = _DIGITS.replace("T", ",").replace("D", r"\.")
 _COMMA = _DIGITS.replace("T", r"\.").replace("D", ",")
@@ -136,10 +136,10 @@ def days(stamps: pd.Series, zone: str) -> pd.Series:
     return pd.Series(seconds / np.timedelta64(1, "D"), stamps.index)
 
 
-def days_of_text(cells: pd.Series, order: str, zone: str = "") -> pd.Series:
+def days_of_text(cells: pd.Series, order: str, zone: str = "", pivot: int = 40) -> pd.Series:
     """Return the days since 1970. `order` settles dates such as 01/02/2024."""
     codes, distinct = pd.factorize(cells)
-    texts = pd.Series([_spell_out(text, order) for text in distinct], dtype=object)
+    texts = pd.Series([_spell_out(text, order, pivot) for text in distinct], dtype=object)
     clocks = texts.str.replace(_ZONE, r"\1", regex=True)
     found = days(pd.to_datetime(clocks, format="mixed", errors="coerce", utc=True), "")
     if zone and len(aware := texts[texts != clocks]):
@@ -147,17 +147,17 @@ def days_of_text(cells: pd.Series, order: str, zone: str = "") -> pd.Series:
     return pd.Series(found.to_numpy()[codes], cells.index)
 
 
-def _spell_out(text: str, order: str) -> str:
-    """Return a date that can be read in only one way, or else an empty text."""
+def _spell_out(text: str, order: str, pivot: int) -> str:
+    """Return a date with one reading, or an empty text. Jan 2, 65 is in 1965 if 65 >= `pivot`."""
 
-    def full(year: str) -> str:  # Left to pandas, the century would depend on today's date.
-        return year if len(year) > 2 else ("19" if int(year) >= 40 else "20") + year.zfill(2)
+    def full(year: str, pivot: int = 40) -> str:  # pandas' century depends on today's date.
+        return year if len(year) > 2 else ("19" if int(year) >= pivot else "20") + year.zfill(2)
 
     if found := _NUMERIC_DATE.match(text):
         year, month, day = found.group(*ORDERS[order or "day-first"])
         text = f"{full(year)}-{month:0>2}-{day:0>2}{text[found.end() :]}"
     elif not text[:4].isdigit():
-        text = _SHORT_YEAR.sub(lambda found: f"{found[1]} {full(found[2])}", text)
+        text = _SHORT_YEAR.sub(lambda found: f"{found[1]} {full(found[2], pivot)}", text)
     return text if _DATE.fullmatch(text) else ""
 
 
