@@ -46,7 +46,7 @@ def test_amounts(cells, numbers, read):
 
 
 @pytest.mark.parametrize(
-    "cells", [["A12", "A7"], ["1st", "3rd", "3rd", "3rd"], ["1-2", "3-4"], ["1/2", "3/4"]]
+    "cells", [["A12", "A7"], ["1st", "3rd", "3rd", "3rd"], ["1-2", "3-4"], ["1/250", "1/1000"]]
 )
 def test_codes_with_digits_are_no_amounts(cells, read):
     assert read(cells)[0].kind == "category"
@@ -71,6 +71,12 @@ def test_codes_with_digits_are_no_amounts(cells, read):
 def test_no_number_is_guessed(cells, message, read):
     with pytest.raises(ValueError, match=message):
         read(cells)
+
+
+@pytest.mark.parametrize("unit", ["m/s", "glass", "lbs"])
+def test_a_unit_that_ends_in_s_is_read_again(unit, write):
+    path = write(f"a,y\n5 {unit},p\n6 {unit},q\n")
+    assert read_features(path, read_table(path, "y").schema).tolist() == [[5], [6]]
 
 
 def test_commas_between_columns_show_that_other_commas_mark_thousands(write):

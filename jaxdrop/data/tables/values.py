@@ -36,8 +36,10 @@ _SHORT_YEAR = re.compile(
 )
 # pandas would also take much that is no date, and swap a month of 13 with the day.
 _DATE = re.compile(
-    r"(?i)\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?(\D.*)?|\d{4}[-/](0[1-9]|1[0-2])|\d\d?/\d{4}"
-    rf"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T ]\d.*|\d{{4,6}})?|(?=.*\d{{4}})(.*[\W\d])?{_MONTH}.*"
+    r"(?i)\d{4}[-/.](0?[1-9]|1[0-2])[-/.]\d\d?(\D.*)?"
+    r"|\d{4}[-/](0[1-9]|1[0-2])|\d\d?/(19|20)\d\d"  # These are months.
+    r"|(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T ]\d.*|\d{4,6})?"  # These have no separators.
+    rf"|(?=.*\d{{4}})(.*[\W\d])?{_MONTH}.*"
 )
 _ZONE = re.compile(r"((?::\d\d|T\d{6})[.\d]*(?: ?[AP]M)?) ?(?:Z|UTC|[A-Z]{2,3}T|[-+]\d\d:?\d*)$")
 _CLOCK = r"(?i)^(\d\d?)(?::|\.(?=\d\d\.))([0-5]\d)(?:[:.](\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)?$"
@@ -51,7 +53,7 @@ def is_currency(text: str) -> bool:
 
 
 def singular(unit: str) -> str:
-    return unit.removesuffix("s") if len(unit) > 2 else unit
+    return re.sub(r"^(\w+[a-rt-z])s$", r"\1", unit)  # It changes lbs, but not ms or m/s.
 
 
 def split_amount(text: str) -> tuple[str, str]:
