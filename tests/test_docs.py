@@ -51,6 +51,8 @@ def own_model_blocks(library):
     ids=lambda page: page.name,
 )
 def test_examples_run(page):
+    if "from transformers" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("transformers")
     run(blocks(page))
 
 

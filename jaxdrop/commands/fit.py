@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> Output:
     # scikit-learn is slow to import, and `--help` does not need it.
     from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
     from jaxdrop.estimators.base import MIN_ROWS
-    from jaxdrop.estimators.rows import hold_out
+    from jaxdrop.estimators.rows import TooAlikeError, hold_out
 
     check_output(options.out, options.table)
     check_seed(options.seed)
@@ -48,20 +48,19 @@ def run(options: argparse.Namespace) -> Output:
             times=None if times is None else times[part],
         )
 
-    share = (
-        1 / 5
-        if groups is not None or times is not None
-        else min(1 / 5, _MOST_HELD_OUT / len(rows.y))
-    )
-    fold = hold_out(options.seed, share, rows.y, groups, times) if len(rows.y) >= 20 else None
-    if fold is None or np.ptp(rows.y[fold.train]) == 0:
-        print("\nToo few rows to hold any out, so the model's quality is unknown.")
+    try:
+        is_plain = groups is None and times is None
+        share = min(1 / 5, _MOST_HELD_OUT / len(rows.y)) if is_plain else 1 / 5
+        train, held = hold_out(options.seed, share, rows.y, groups, times)
+        if len(rows.y) < 20 or np.ptp(rows.y[train]) == 0:
+            raise TooAlikeError
+        model, known, test = fit(train), rows.y[train], rows.take(held)
+    except TooAlikeError:
+        print("\nToo few rows, groups or times to hold any out, so the model's quality is unknown.")
     else:
-        kind = " of new groups" * (groups is not None) + " from the latest times" * (
-            times is not None
-        )
-        print(f"\nOn {len(fold.held):,} held-out rows{kind}, fitted to {len(fold.train):,} others:")
-        model, known, test = fit(fold.train), rows.y[fold.train], rows.take(fold.held)
+        new = "" if groups is None else " of new groups"
+        late = "" if times is None else " from the latest times"
+        print(f"\nOn {len(held):,} held-out rows{new}{late}, fitted to {len(train):,} others:")
         lines = (
             _classifier_scores(model, known, test, schema.classes)
             if isinstance(model, DropoutClassifier)

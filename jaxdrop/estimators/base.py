@@ -1,7 +1,8 @@
 """What both estimators do: cross-validate a few settings, calibrate, and train the final nets."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -17,7 +18,7 @@ from jaxdrop.ensemble.members import Stratified
 from jaxdrop.ensemble.sampled import sample_members
 from jaxdrop.estimators import inputs, recipe
 from jaxdrop.estimators.inputs import Examples
-from jaxdrop.estimators.rows import CELLS, Matrix, blocks, dense, draw, hold_out, make_folds
+from jaxdrop.estimators.rows import MOST_VALUES, Matrix, blocks, dense, draw, hold_out, make_folds
 from jaxdrop.estimators.scaling import Scaling
 from jaxdrop.estimators.search import Answers, Trial, concatenate, cross_validate
 from jaxdrop.estimators.trainer import Trainer, training
@@ -29,6 +30,8 @@ from jaxdrop.storage import Storable
 from jaxdrop.training.step import RowLoss
 
 MIN_ROWS = 60  # With fewer, no rows are held out.
+_SAMPLE = 8192  # Quantiles come from this many draws of rows.
+_MOST_JUDGED = 50_000
 
 
 class DropoutEstimator(BaseEstimator, Storable):
@@ -120,6 +123,9 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _carry_over(self, held_out: Answers, x: Matrix) -> None:
         """Adjust the calibration of the folds' nets to the final nets, on the same rows."""
 
+    def _remove_bias(self, examples: Examples) -> None:
+        """Adjust the final nets' answers by their errors on the training rows."""
+
     def _keep_scores(self, predicted: Answers, y: np.ndarray) -> None:
         """Keep the conformal scores of held-out predictions."""
         raise NotImplementedError
@@ -135,6 +141,21 @@ class DropoutEstimator(BaseEstimator, Storable):
     def _scale_targets(self, examples: Examples) -> Examples:
         return examples
 
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Start afresh, and leave no half of a model if the fit fails."""
+
+        def forget() -> None:
+            for name in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, name)
+
+        forget()
+        try:
+            yield
+        except BaseException:
+            forget()
+            raise
+
     def _fit(self, examples: Examples, outputs: int) -> None:
         settings = self._settings(len(examples.y))
         self.seed_ = int(check_random_state(self.random_state).randint(2**30))
@@ -142,12 +163,14 @@ class DropoutEstimator(BaseEstimator, Storable):
         is_tuned, conformal = len(examples.y) >= MIN_ROWS, None
         if is_tuned and self.conformal_fraction:
             # The targets have no say in which rows these are, or the guarantee would not be exact.
-            alike, (*_, groups, times) = np.zeros(len(examples.y)), examples
-            parts = hold_out(self.seed_, self.conformal_fraction, alike, groups, times)
+            alike = np.zeros(len(examples.y))
+            parts = hold_out(
+                self.seed_, self.conformal_fraction, alike, examples.groups, examples.times
+            )
             examples, conformal = map(examples.take, parts)
 
         x = examples.x
-        sample = dense(x[draw(examples.weights, min(8192, CELLS // x.shape[1]))])
+        sample = dense(x[draw(examples.weights, min(_SAMPLE, MOST_VALUES // x.shape[1]))])
         self.scaling_ = Scaling.fit(x, sample)
         embedding = recipe.embedding(self.scaling_.apply(sample), len(examples.y))
         build = functools.partial(self._net, embedding, outputs)
@@ -158,8 +181,9 @@ class DropoutEstimator(BaseEstimator, Storable):
             trial = self._train(trainer, build, settings, is_tuned)
         if trial is not None:
             self._keep_scores(trial.predicted, examples.y[trial.rows])
-            some = trial.resample(np.ones(len(trial.rows)), min(len(trial.rows), len(sample), 2080))
+            some = trial.resample(np.ones(len(trial.rows)), min(len(trial.rows), len(sample)))
             self._carry_over(some.predicted, x[some.rows])
+        self._remove_bias(scaled)
         if conformal is not None:
             self._keep_scores(self._sample(self._nets, self.params_, conformal.x), conformal.y)
 
@@ -186,7 +210,7 @@ class DropoutEstimator(BaseEstimator, Storable):
 
         def weighted(trial: Trial) -> tuple[Answers, np.ndarray]:
             counts = weights[trial.rows]
-            trial = trial.resample(counts, min(8 * len(counts), 50_000))
+            trial = trial.resample(counts, min(8 * len(counts), _MOST_JUDGED))
             return trial.predicted, y[trial.rows]
 
         team, trial = [settings[len(settings) // 2]] * recipe.NETS, None

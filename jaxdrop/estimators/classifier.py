@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import Tags, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from jaxdrop import calibration, information, metrics
@@ -17,15 +17,17 @@ from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.search import Answers, stack
 from jaxdrop.heads import Softmax
 
-ClassWeight = Mapping[Any, float] | str | None
+ClassWeight = Mapping[Any, float] | str | list | None
 
+_OF_THE_FEATURES = {"n_features_in_", "feature_names_in_", "columns_"}
 _UNCERTAINTIES = ("entropy", "margin", "mutual_information")
 
 
 class DropoutClassifier(ClassifierMixin, DropoutEstimator):
     """A dropout net with calibrated probabilities, and conformal sets that cover each class.
 
-    `class_weight` is a dict of each class's weight, or "balanced". `DropoutEstimator` has the
+    `class_weight` is a dict of each class's weight, "balanced", or a list with one for each target.
+    `DropoutEstimator` has the
     other settings.
 
     After `fit`: `classes_`, the temperature in `calibration_`, and the attributes that
@@ -87,35 +89,48 @@ class DropoutClassifier(ClassifierMixin, DropoutEstimator):
             groups: Rows of one group are held out together, so that sets hold for new groups.
             times: Numbers or dates. The later rows are held out, so that sets suit the future.
         """
-        y, self.estimators_ = inputs.as_targets(self, y, dtype=None), ()
-        if y.ndim > 1 and y.shape[1] > 1:
+        with self._fitting():
+            checked = inputs.as_targets(self, y, dtype=None)
+            if checked.size == len(checked):
+                self._fit_one(X, column_or_1d(checked), sample_weight, groups, times)
+                return self
+            # Each column of a data frame keeps its own type.
+            columns = [each for _, each in pd.DataFrame(y).items()]
+            weights = self.class_weight
+            weights = weights if isinstance(weights, list) else [weights] * len(columns)
             self.estimators_ = [
-                clone(self).fit(X, column, sample_weight, groups=groups, times=times)
-                for column in y.T
+                clone(self)
+                .set_params(class_weight=weight)
+                .fit(X, column, sample_weight, groups=groups, times=times)
+                for column, weight in zip(columns, weights, strict=True)
             ]
-            shared = ("n_features_in_", "feature_names_in_", "columns_")
-            self.__dict__.update(
-                {k: v for k, v in vars(self.estimators_[0]).items() if k in shared}
-            )
-            self.classes_ = [each.classes_ for each in self.estimators_]
-            return self
-        check_classification_targets(y := column_or_1d(y))
-        classes, labels = np.unique(y, return_inverse=True)
-        examples = inputs.as_examples(self, X, labels, sample_weight, groups, times)
-        present, labels = np.unique(examples.y, return_inverse=True)
-        if len(present) < 2:
-            raise ValueError(
-                f"y must have at least two classes, got one class: {classes[present[0]]}"
-            )
-        self.classes_ = classes[present]
-        of_class = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=classes[examples.y]
-        )
-        if not (np.isfinite(of_class) & (of_class > 0)).all():
-            raise ValueError(f"class_weight must be positive, got {self.class_weight}")
-        weights = examples.weights * of_class[labels]
-        self._fit(examples._replace(y=labels, weights=weights), len(present))
+            for name in vars(self.estimators_[0]).keys() & _OF_THE_FEATURES:
+                setattr(self, name, getattr(self.estimators_[0], name))
+            self.classes_: Any = [each.classes_ for each in self.estimators_]
         return self
+
+    def _fit_one(self, X: ArrayLike, y: np.ndarray, *of_rows: ArrayLike | None) -> None:
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        examples = inputs.as_examples(self, X, labels, *of_rows)
+        present, labels = np.unique(examples.y, return_inverse=True)
+        self.classes_ = classes[present]
+        if len(present) < 2:
+            raise ValueError(f"y must have at least two classes, got one class: {self.classes_[0]}")
+        weights = examples.weights * self._class_weights(labels, examples.weights)[labels]
+        self._fit(examples._replace(y=labels, weights=weights), len(present))
+
+    def _class_weights(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if self.class_weight == "balanced":
+            return 1 / np.bincount(labels, weights)
+        given, classes = self.class_weight or {}, self.classes_.tolist()
+        if not isinstance(given, Mapping) or not all(0 < w < np.inf for w in given.values()):
+            raise ValueError(
+                f'class_weight must be "balanced" or a dict of positive weights, got {given!r}'
+            )
+        if given.keys() - set(classes) and set(classes) - given.keys():
+            raise ValueError(f"class_weight names {list(given)}, but the classes are {classes}")
+        return np.array([given.get(each, 1.0) for each in classes])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return each row's most probable class."""

@@ -6,11 +6,13 @@ import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.utils import check_array, check_consistent_length, get_tags
 from sklearn.utils.validation import validate_data
 
-from jaxdrop.data.tables import describe_frame, encode_frame
+from jaxdrop.data.tables import Column, describe_frame, encode_frame
 from jaxdrop.data.tables.columns import in_use
+from jaxdrop.data.tables.formats import log
 from jaxdrop.estimators.rows import Matrix, by_content
 
 MAX_FEATURES = 20_000
@@ -38,18 +40,15 @@ def as_examples(
     times: ArrayLike | None,
 ) -> Examples:
     """Learn the columns, and return the rows that count, in an order that is their own."""
-    vars(estimator).pop("center_", None)  # A model of version 0.1 that is fitted again is new.
-    estimator.columns_ = describe_frame(X) if isinstance(X, pd.DataFrame) and X.size else None
-    if estimator.columns_ is not None and not in_use(estimator.columns_):
-        reasons = "; ".join(f"{column.name}: {column.note}" for column in estimator.columns_)
-        raise ValueError(f"X has no column to predict from ({reasons})")
+    if isinstance(X, pd.DataFrame) and X.size:
+        estimator.columns_ = _describe(X)
     x = as_features(estimator, X, reset=True)
     if x.shape[1] > MAX_FEATURES:
         raise ValueError(f"X must have at most {MAX_FEATURES:,} features, got {x.shape[1]:,}")
     weights = _as_weights(sample_weight, len(y))
     examples = Examples(x, y, weights, _as_ranks("groups", groups), _as_ranks("times", times))
     check_consistent_length(*examples)
-    order = by_content(x, y)
+    order = by_content(*examples)
     return examples.take(order[weights[order] > 0])
 
 
@@ -58,6 +57,8 @@ def as_targets(estimator: Any, y: ArrayLike | None, dtype: type | None) -> np.nd
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None")
+    if not sparse.issparse(y) and np.any(missing := pd.isna(np.asarray(y))):
+        raise ValueError(f"y must have no missing entries, such as NaN, got {np.sum(missing):,}")
     return check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
 
 
@@ -79,6 +80,16 @@ def as_features(estimator: Any, X: ArrayLike, reset: bool = False) -> Matrix:
         raise ValueError("X must have at least one row")
     names = [column.name for column in estimator.columns_]
     return encode_frame(frame.set_axis(names, axis=1), estimator.columns_)
+
+
+def _describe(frame: pd.DataFrame) -> tuple[Column, ...]:
+    columns = describe_frame(frame)
+    reasons = "; ".join(f"{each.name}: {each.note}" for each in columns if each.kind == "unused")
+    if not in_use(columns):
+        raise ValueError(f"X has no column to predict from ({reasons})")
+    if reasons:
+        log.warning(f"These columns of X are left out ({reasons})")
+    return columns
 
 
 def _as_weights(sample_weight: ArrayLike | None, rows: int) -> np.ndarray:

@@ -7,14 +7,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from jaxdrop import calibration
-from jaxdrop.estimators import inputs, recipe, targets
+from jaxdrop.estimators import inputs, recipe, wild
 from jaxdrop.estimators.base import DropoutEstimator
 from jaxdrop.estimators.inputs import Examples
-from jaxdrop.estimators.rows import Matrix
+from jaxdrop.estimators.rows import Matrix, draw
 from jaxdrop.estimators.search import Answers, stack
 from jaxdrop.heads import Gaussian
 from jaxdrop.heads.gaussian import MIN_STD
 from jaxdrop.training.step import RowLoss
+
+_DRAWS_FOR_BIAS = 20_000
+_SKEWED = 0.5
 
 
 class DropoutRegressor(RegressorMixin, DropoutEstimator):
@@ -30,6 +33,7 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
     # A regressor that version 0.1 saved lacks these.
     target_shape_: tuple[int, ...] = ()
     extra_noise_: np.ndarray | float = 0.0
+    bias_: np.ndarray | float = 0.0
     floor_: np.ndarray | float = -np.inf
 
     def fit(
@@ -50,13 +54,13 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
             groups: Rows of one group are held out together, so that intervals hold for new groups.
             times: Numbers or dates. The later rows are held out, so that intervals suit the future.
         """
-        y = inputs.as_targets(self, y, dtype=float)
-        # A lone column gives answers without an axis for it, as a vector does.
-        self.target_shape_ = y.shape[1:] if y.size > len(y) else ()
-        columns = y.reshape(len(y), -1)
-        self._fit(
-            inputs.as_examples(self, X, columns, sample_weight, groups, times), len(columns.T)
-        )
+        with self._fitting():
+            y = inputs.as_targets(self, y, dtype=float)
+            # A lone column gives answers without an axis for it, as a vector does.
+            self.target_shape_ = y.shape[1:] if y.size > len(y) else ()
+            columns = y.reshape(len(y), -1)
+            examples = inputs.as_examples(self, X, columns, sample_weight, groups, times)
+            self._fit(examples, columns.shape[1])
         return self
 
     def predict(
@@ -82,9 +86,10 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         return found if self.target_shape_ else {name: part[:, 0] for name, part in found.items()}
 
     def _scale_targets(self, examples: Examples) -> Examples:
-        y = np.column_stack([targets.tamed(examples.x, column) for column in examples.y.T])
-        self.target_center_, self.target_scale_, self.floor_ = targets.describe(y, examples.weights)
-        self.extra_noise_ = 0.0
+        y = np.column_stack(
+            [wild.tamed(examples.x, column, examples.groups) for column in examples.y.T]
+        )
+        self.target_center_, self.target_scale_, self.floor_ = _describe(y, examples.weights)
         return examples._replace(y=self._standardized(y).astype(np.float32))
 
     def _standardized(self, y: np.ndarray) -> np.ndarray:
@@ -124,6 +129,13 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         )
         self.calibration_ *= (before / after) ** 2
 
+    def _remove_bias(self, examples: Examples) -> None:
+        # The loss gives way to a long tail, which would leave the mean of rare large targets low.
+        rows, counts = np.unique(draw(examples.weights, _DRAWS_FOR_BIAS), return_counts=True)
+        predicted = self._sample(self.nets_, self.params_, examples.x[rows])
+        errors = predicted["mean"] - examples.y[rows]
+        self.bias_ = counts @ errors / (counts @ np.sqrt(predicted["noise"]))
+
     def _variances(self, predicted: Answers) -> tuple[np.ndarray, np.ndarray]:
         noise = self.calibration_ * predicted["noise"] + self.extra_noise_
         # The factor mends the noise of nets that memorise rows. Their spread needs no mending.
@@ -154,8 +166,9 @@ class DropoutRegressor(RegressorMixin, DropoutEstimator):
         ends = mean[..., None] + np.sqrt(noise + disagreement)[..., None] * self._thresholds(
             coverage
         )
+        bias = self.target_scale_ * self.bias_ * np.sqrt(predicted["noise"])
         return {
-            "mean": np.maximum(mean, self.floor_),
+            "mean": np.maximum(mean - bias, self.floor_),
             "intervals": np.maximum(ends, np.expand_dims(self.floor_, -1)),
             "noise": noise,
             "disagreement": disagreement,
@@ -183,3 +196,15 @@ def _extra_noise(errors: np.ndarray, variance: np.ndarray) -> float:
         return np.log(std).mean() + np.log(np.mean(np.abs(errors) / std) + 1e-30)
 
     return min(np.median(variance) * np.array([0, 0.1, 0.3, 1, 3]), key=loss)
+
+
+def _describe(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each column's mean, its standard deviation, and the least that it can be.
+
+    That is 0 for a target that is never negative and has a long tail upwards, as prices do.
+    """
+    center = np.average(y, axis=0, weights=weights)
+    scale = np.sqrt(np.average((y - center) ** 2, axis=0, weights=weights))
+    scale = np.where(np.ptp(y, axis=0) > 0, scale, 1e-12)
+    skew = np.average(((y - center) / scale) ** 3, axis=0, weights=weights)
+    return center, scale, np.where((y.min(0) >= 0) & (skew > _SKEWED), 0.0, -np.inf)

@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from sklearn.utils.sparsefuncs import min_max_axis
 
-from jaxdrop.estimators.rows import Matrix, blocks, dense
+from jaxdrop.estimators.rows import Matrix, blocks, dense, draw
+from jaxdrop.estimators.wild import FEW_WILD, are_wild
 
 _KNEE = 3.0  # Beyond about this many spreads, a feature grows only as its logarithm.
-_WILD = 100.0  # A cell this many spreads from the median may well be an error.
+_WILD = 20.0  # A cell this many spreads from the median may well be an error.
 _STAND_INS = 16
 
 
@@ -40,9 +41,15 @@ class Scaling(NamedTuple):
         least, most = _extremes(x)
         scale = np.where(high > low, (high - low) / 3.29, (most - least) / 2)
         scale = np.where(scale > 0, scale, np.inf)
-        reach = np.fmax(_WILD * scale, 3 * np.maximum(most - center, center - least))
+        farthest = np.fmax.reduce(np.abs(sample - center))
+        for feature in np.flatnonzero(farthest > _WILD * scale):
+            cells = sample[~np.isnan(sample[:, feature]), feature]
+            if (is_wild := are_wild(cells)).mean() <= FEW_WILD:
+                farthest[feature] = np.abs(cells[~is_wild] - center[feature]).max()
+        reach = np.fmax(_WILD * scale, 3 * farthest)
+        flagged = np.flatnonzero((known > 0) & (known < len(sample)))
         stand_ins = _stand_ins(np.where(np.isnan(sample), center, sample))
-        return cls(center, scale, _KNEE, np.flatnonzero(known < len(sample)), reach, stand_ins)
+        return cls(center, scale, _KNEE, flagged, reach, stand_ins)
 
     def apply(self, x: Matrix) -> np.ndarray:
         """Return knee * asinh(z / knee) for the standardised features z, and then the flags."""
@@ -59,7 +66,7 @@ class Scaling(NamedTuple):
 
     def unknown(self, x: np.ndarray) -> np.ndarray:
         """Return which cells the training rows say nothing about."""
-        blank = np.isnan(x)
+        blank = np.isnan(x) & np.isfinite(self.scale)  # The net ignores a constant feature.
         blank[:, self.flagged] = False
         return blank | (np.abs(x - self.center) > self.reach)
 
@@ -80,9 +87,16 @@ def _extremes(x: Matrix) -> tuple[np.ndarray, np.ndarray]:
 def _stand_ins(sample: np.ndarray) -> np.ndarray:
     """Each block of features is shuffled apart, so that no training row is kept."""
     generator = np.random.default_rng(0)
-    places = ((np.arange(_STAND_INS) + 0.5) / _STAND_INS * len(sample)).astype(int)
-    blocks = np.split(sample, _block_starts(sample), axis=1)
-    return np.hstack([generator.permutation(each[np.lexsort(each.T)[places]]) for each in blocks])
+    runs = np.split(sample, _block_starts(sample), axis=1)
+    return np.hstack([generator.permutation(_usual_values(run)) for run in runs])
+
+
+def _usual_values(block: np.ndarray) -> np.ndarray:
+    if not np.isin(block, (0, 1)).all():
+        return np.sort(block, axis=0)[draw(np.ones(len(block)), _STAND_INS)]
+    # An unseen category may be like any other, so a rare one gets a place too.
+    levels, counts = np.unique(block, axis=0, return_counts=True)
+    return levels[draw(np.maximum(counts / len(block), 2 / _STAND_INS), _STAND_INS)]
 
 
 def _block_starts(sample: np.ndarray) -> list[int]:

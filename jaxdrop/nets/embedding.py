@@ -1,5 +1,6 @@
 """A layer that embeds each number of a table's row, so that a net can learn sharp steps in it."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
@@ -64,7 +65,8 @@ class PiecewiseLinear(Layer):
         for feature, values in enumerate(map(np.unique, rows.T)):
             count = min(bins, len(values) - 1)
             edges = values[np.linspace(0, len(values) - 1, count + 1).round().astype(int)]
-            ramps += zip([feature] * count * (count > 1), edges, edges[1:], strict=False)
+            if count > 1:
+                ramps += [(feature, *ends) for ends in itertools.pairwise(edges)]
         features, low, high = np.array(ramps, np.float32).reshape(-1, 3).T
         return cls(features.astype(np.int32), low, high)
 

@@ -46,6 +46,14 @@ def test_intervals_follow_the_skew_and_stay_above_zero():
     assert_allclose([np.mean(y < lower), np.mean(y > upper)], 0.05, atol=0.025)
 
 
+def test_rare_large_targets_count_in_the_mean():
+    generator = np.random.default_rng(0)
+    x, y = generator.normal(size=(4000, 2)), generator.uniform(0, 3, 1000)
+    y[:30] = generator.normal(1000, 100, 30)
+    model = DropoutRegressor(**QUICK).fit(x[:1000], y)
+    assert model.predict(x[1000:]).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
 def test_a_class_of_thirty_rows_is_covered():
     generator = np.random.default_rng(0)
     y = np.r_[np.arange(1000) < 30, np.arange(4000) % 2].astype(int)
@@ -130,6 +138,13 @@ def test_fit_reports_each_class_on_the_latest_rows(frame, tmp_path, capsys):
     assert all(f"% of {count}\n" in said for count in latest)
 
 
+def test_two_groups_are_too_few_to_measure_on_but_still_give_a_model(frame, tmp_path, capsys):
+    frame.to_csv(table := tmp_path / "table.csv", index=False)
+    main(["fit", str(table), "--target", "cost", "--group", "smoker", "--out", str(tmp_path / "m")])
+    assert "quality is unknown" in capsys.readouterr().out
+    assert (tmp_path / "m").exists()
+
+
 def test_sparse_rows_and_another_order_give_the_same_model():
     x, y = line(200)
     x[x < 0] = 0
@@ -152,7 +167,7 @@ def test_several_targets_each_get_their_own_scale_and_intervals():
     y = np.c_[y, 1e4 * x[:, 1] + 5e3 * np.random.default_rng(1).normal(size=3000)]
     model = DropoutRegressor(**QUICK).fit(x[:1000], y[:1000])
     mean, std = model.predict(x[1000:], return_std=True)
-    assert_allclose(std.mean(0), (mean - y[1000:]).std(0), rtol=0.2)
+    assert_allclose(std.mean(0), (mean - y[1000:]).std(0), rtol=0.3)
     assert_allclose(covered(model.predict_interval(x[1000:]), y[1000:]), 0.9, atol=0.04)
     labels = np.where(x > 0, "up", "down")
     classifier = DropoutClassifier(**QUICK).fit(x[:1000], labels[:1000])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jaxdrop as jd
-from jaxdrop.estimators import targets
+from jaxdrop.estimators import wild
 from jaxdrop.estimators.rows import by_content, draw, hold_out, make_folds
 from jaxdrop.estimators.scaling import Scaling
 
@@ -74,6 +74,26 @@ def test_scales_ignore_wild_cells_and_blanks_get_a_flag():
     assert scaling.unknown(new).tolist() == [[False, False, False], [True, True, False]]
 
 
+def test_a_wild_training_cell_does_not_vouch_for_new_ones_nor_an_empty_column_for_anything():
+    x = np.c_[np.random.default_rng(0).normal(25, 4, 200), np.full(200, np.nan)]
+    x[:2, 0] = 9999
+    scaling, new = Scaling.fit(x, x), np.array([[9999, 5], [-99, np.nan], [40, 5]])
+    assert scaling.unknown(new).tolist() == [[True, False], [True, False], [False, False]]
+    assert not scaling.apply(new)[:, 1:].any()
+
+
+def test_a_rare_category_stands_in_too():
+    x = np.eye(2)[(np.arange(1000) % 100 == 0).astype(int)]
+    assert Scaling.fit(x, x).stand_ins.sum(0).tolist() == [14, 2]
+
+
+@given(SEEDS)
+def test_groups_that_follow_each_other_in_time_can_be_held_out(seed):
+    times = np.arange(200)
+    assert len(make_folds(seed, times, times // 45, times)) == 3
+    assert len(hold_out(seed, 0.2, times, times // 45, times).held) == 40
+
+
 def test_stand_ins_are_whole_categories_in_their_shares_and_no_training_row():
     generator = np.random.default_rng(0)
     first, second = np.eye(2)[np.arange(400) % 4 // 3], np.eye(4)[generator.integers(0, 4, 400)]
@@ -87,11 +107,17 @@ def test_stand_ins_are_whole_categories_in_their_shares_and_no_training_row():
 def test_wild_targets_are_tamed_unless_common_or_explained():
     generator = np.random.default_rng(0)
     x, y = generator.normal(size=(600, 2)), generator.normal(size=600)
-    few, many, explained = (np.where(wild, 9999, y) for wild in (y > 2.4, y > 1.3, x[:, 0] > 2.2))
-    assert targets.tamed(x, few).max() == y[y <= 2.4].max()
-    assert_array_equal(targets.tamed(x, many), many)
-    assert 3 <= (explained == 9999).sum() <= 12
-    assert_array_equal(targets.tamed(x, explained), explained)
+    few, many, code, explained = (
+        np.where(rows, value, y)
+        for rows, value in [(y > 2.4, 500), (y > 1.3, 500), (y > 1.3, 9999), (x[:, 0] > 2.2, 500)]
+    )
+    assert wild.tamed(x, few, None).max() == y[y <= 2.4].max()
+    assert wild.tamed(x, code, None).max() == y[y <= 1.3].max()
+    assert_array_equal(wild.tamed(x, many, None), many)
+    assert 3 <= (explained == 500).sum() <= 12
+    assert_array_equal(wild.tamed(x, explained, None), explained)
+    one_sensor = np.where(x[:, 0] > 2.2, -1, np.arange(600) % 50)
+    assert wild.tamed(x, explained, one_sensor).max() < 5
 
 
 def test_ramps_and_a_dense_layer_interpolate_as_numpy_does():

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris, make_friedman1
+from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
@@ -14,6 +15,7 @@ from tqdm import tqdm
 
 import jaxdrop as jd
 from jaxdrop.estimators import DropoutClassifier, DropoutRegressor
+from jaxdrop.estimators.inputs import as_examples
 from jaxdrop.estimators.rows import by_content, hold_out
 
 SMALL = {"hidden": (16,), "rate": 0.05, "updates": [60], "learning_rate": 0.03, "members": 8}
@@ -95,6 +97,30 @@ def test_sets_hold_the_top_class_and_too_few_rows_give_all(tmp_path):
 def test_bad_weights_groups_and_times_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         DropoutClassifier(**SMALL).fit(*IRIS, **options)
+
+
+@pytest.mark.parametrize(
+    ("y", "class_weight", "message"),
+    [
+        (["a", "b", None] * 50, None, "no missing entries"),
+        (IRIS[1], {0: 1, 1: -1}, "positive weights"),
+        (IRIS[1], {"0": 2}, r"the classes are \[0, 1, 2\]"),
+    ],
+)
+def test_a_failed_fit_names_its_cause_and_leaves_no_model(y, class_weight, message):
+    model = DropoutClassifier(**SMALL, class_weight=class_weight)
+    model.conformal_scores_ = "of an earlier fit"
+    with pytest.raises(ValueError, match=message):
+        model.fit(IRIS[0], y)
+    with pytest.raises(NotFittedError):
+        model.predict(IRIS[0])
+
+
+def test_a_frame_keeps_numbers_that_came_as_text_and_names_what_it_leaves_out(caplog):
+    frame = pd.DataFrame({"a": ["?", *(str(n / 8) for n in range(1, 40))], "id": range(40)})
+    examples = as_examples(DropoutRegressor(), frame, np.arange(40), None, None, None)
+    np.testing.assert_array_equal(examples.x[np.argsort(examples.y)][1:, 0], np.arange(1, 40) / 8)
+    assert "id: it numbers the rows" in caplog.text
 
 
 def test_too_many_features_and_useless_frames_are_refused():

@@ -62,7 +62,7 @@ def describe(parser: Parser, column: Column, keep: bool = False, counters: bool 
     if known.empty or (distinct == 1 and not gaps):
         return unused("it is empty" if known.empty else "it is the same in every row")
     if column.kind == "number" and not keep and _is_id(name, known, parser.form, counters):
-        return unused("it numbers the rows; --keep overrules that")
+        return unused(f"it numbers the rows{'' if parser.typed else '; --keep overrules that'}")
     if is_text:
         names_rows = _INDEX.fullmatch(name) and parser.form.header and known.is_unique
         if not keep and (distinct > max(10, len(known) / 2) or names_rows):

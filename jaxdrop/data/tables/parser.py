@@ -134,6 +134,13 @@ def _guess_by_type(name: str, cells: pd.Series) -> Column:
     # A frame that comes from `read_csv` holds its dates as text.
     if stated == "string" and all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in cells):
         kind = "date" if values.days_of_text(cells, "").notna().all() else None
+    elif (
+        cells.dtype != "category"
+        and kind is None
+        and cells.astype(str).nunique() > max(10, len(cells) / 2)
+    ):
+        # One stray cell makes `read_csv` give text. As categories, these would be left out.
+        kind = "number" if pd.to_numeric(cells, errors="coerce").notna().mean() > 0.9 else None
     return Column(name, kind or "category", zone=zone if re.fullmatch(r"[\w/+:-]+", zone) else "")
 
 
