@@ -4,7 +4,7 @@ VENV ?= .venv
 TEST_EXTRAS ?= test test-torch
 BIN := $(VENV)/bin
 BENCHMARKS := machine sampling adapted fewer_passes other_models errors exact closed_form training \
-  memory peer_measures acquisition interfaces estimators
+  memory peer_measures acquisition interfaces estimators large_tables
 EXPERIMENTS := $(basename $(notdir $(shell grep -l harness.main experiments/*.py)))
 
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal

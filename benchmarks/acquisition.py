@@ -9,7 +9,6 @@ needs 5 GB. `batch_bald` picks only 10 rows, and peer_measures.py has Baal's on 
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -80,7 +79,7 @@ def measure(side: str, method: str) -> dict[str, Any]:
         start = time.perf_counter()
         picks = np.asarray(call()).tolist()
         times.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # It is in kB on Linux.
+    peak = peak_bytes() / 1e9
     return {"first": times[0], "later": min(times[1:]), "peak": peak, "picks": picks}
 
 
@@ -104,7 +103,10 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         print(json.dumps(measure(*sys.argv[2:])))
     else:
-        from timing import print_table  # This imports JAX, which Baal's process should not pay for.
+        from timing import (  # This imports JAX, which Baal's process should not pay for.
+            peak_bytes,
+            print_table,
+        )
 
         header = ["method", "first / later / peak", "Baal's", "speed-up", "picks in common"]
         print_table(header, map(row, sys.argv[1:] or METHODS))

@@ -1,8 +1,6 @@
 """The time and peak memory of fresh processes: with more members, rows, outputs and calls."""
 
 import multiprocessing
-import resource
-import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -12,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from timing import once, print_table, seconds
+from timing import once, peak_bytes, print_table, seconds
 
 import jaxdrop as jd
 
@@ -66,9 +64,7 @@ def write(path: Path) -> None:
 
 def measure(label: str, function: Callable, *arguments: Any) -> list[str]:
     spent = once(lambda: function(*arguments))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    unit = 1 if sys.platform == "darwin" else 1024
-    return [label, seconds(spent), f"{peak * unit / 1e6:,.0f} MB"]
+    return [label, seconds(spent), f"{peak_bytes() / 1e6:,.0f} MB"]
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ any compiling. "Gap" is the largest difference between the two answers.
 
 import functools
 import itertools
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from baal.active.heuristics import BALD, BatchBALD
 from scipy import optimize, special, stats
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
+from timing import peak_bytes
 
 from jaxdrop import acquisition, analysis, calibration, metrics
 
@@ -147,7 +147,7 @@ def batch() -> None:
         ("Baal's BatchBALD", lambda: BatchBALD(10, num_draw=10)(theirs_layout)[:10]),
     ]:
         ms, picked = timed(call)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000  # in kB on Linux
+        peak = peak_bytes() / 1e6
         nats = joint_information(members[:, np.asarray(picked)])
         print(f"| {name} | {ms / 1000:.1f} | {peak:.0f} | {nats:.2f} |", flush=True)
 

@@ -1,5 +1,7 @@
 """Timing side by side, and tables of the results."""
 
+import resource
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -32,6 +34,12 @@ def race(functions: Mapping[str, Callable[[], Any]], rounds: int = 3) -> dict[st
                 turn.append(once(function))
             later[name].append(float(np.median(turn)))
     return {name: Time(first[name], float(np.median(later[name]))) for name in functions}
+
+
+def peak_bytes() -> int:
+    """Return the most memory that this process has held. Linux counts it in kB, macOS in bytes."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def seconds(value: float) -> str:
