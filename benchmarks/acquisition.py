@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from timing import peak_bytes, print_table
 
 MEMBERS, ROWS, CLASSES, TARGETS, TOKENS, SIZE = 100, 50_000, 10, 100, 10, 100
 IN_BAAL = ("bald", "power_bald", "pooled", "epig")
@@ -103,10 +104,5 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--measure"]:
         print(json.dumps(measure(*sys.argv[2:])))
     else:
-        from timing import (  # This imports JAX, which Baal's process should not pay for.
-            peak_bytes,
-            print_table,
-        )
-
         header = ["method", "first / later / peak", "Baal's", "speed-up", "picks in common"]
         print_table(header, map(row, sys.argv[1:] or METHODS))

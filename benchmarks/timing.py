@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 
@@ -16,6 +15,8 @@ class Time(NamedTuple):
 
 
 def once(function: Callable[[], Any]) -> float:
+    import jax  # A process that times only a peer must not hold JAX in its memory.
+
     start = time.perf_counter()
     jax.block_until_ready(function())
     return time.perf_counter() - start
