@@ -33,6 +33,13 @@ class Results:
                 None if np.isnan(v) else float(f"{v:.6g}") for v in np.ravel(value)
             )
 
+    def add_change(self, table: str, column: str, baseline: str) -> None:
+        """Add each row's difference from one row, seed by seed, which has its own error."""
+        rows = self.tables[table]
+        for row in (row for row in rows if row != baseline):
+            change = np.subtract(rows[row][column], rows[baseline][column])
+            self.add(table, row, {f"less that of {baseline}": change})
+
     def once(self, name: str, compute: Callable[..., Any], *arguments: Any) -> Any:
         """`compute(*arguments)`, or what an interrupted run with the same config saved of it."""
         path = self.out / "parts" / f"{name}.json"

@@ -1,13 +1,16 @@
-"""Where does dropout's uncertainty fail, and what can calibration mend?
+"""Where does dropout's uncertainty fail, and what can calibration or joined nets mend?
 
 Two clusters of 1-D data, repeated more and more, beside the Bayesian posterior of the same net from
 Hamiltonian Monte Carlo (BlackJAX's NUTS). An interrupted run carries on from its finished parts.
 
-    python experiments/limits.py --out DIR    # about 1 minute on one core
+    python experiments/limits.py --out DIR    # about 4 minutes on one core
 """
 
+import itertools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import blackjax
 import harness
@@ -17,6 +20,7 @@ import numpy as np
 import optax
 import recipes
 from jax.flatten_util import ravel_pytree
+from scipy import stats
 
 import jaxdrop as jd
 from jaxdrop.data import Rows
@@ -29,6 +33,18 @@ REGIONS = {
 }
 
 
+class Training(NamedTuple):
+    """A `spread` above 0 is the deviation of the first layer's weights and biases at the start."""
+
+    rate: float
+    learning_rate: float
+    spread: float
+
+
+# Large steps and strong noise bring all nets to one function. Gentle ones leave their differences.
+TRAININGS = {"usual": Training(0.1, 0.03, 0.0), "gentle": Training(0.02, 0.003, 4.0)}
+
+
 @dataclass(frozen=True)
 class Config:
     seeds: int = 3
@@ -37,13 +53,28 @@ class Config:
     width: int = 50
     rate: float = 0.1
     updates: int = 4000
+    nets: int = 8
+    trial_functions: int = 8
+    activations: tuple[str, ...] = ("tanh", "relu", "sin")
     chains: int = 2
     draws: int = 250  # for each chain, after as many to warm up
 
 
-def observe(rng: np.random.Generator, rows: int, low: float = 1, high: float = 2) -> Rows:
+def hidden_bump(x: np.ndarray) -> np.ndarray:
+    return np.sin(2 * x) + np.exp(-4 * x**2)
+
+
+def random_waves(seed: int) -> Callable[[np.ndarray], np.ndarray]:
+    """Another smooth function, on which recipes are chosen."""
+    frequencies, phases = np.random.default_rng(seed).uniform(0, [[4], [2 * np.pi]], (2, 4))
+    return lambda x: np.sin(x * frequencies + phases).sum(1, keepdims=True) / 2
+
+
+def observe(
+    rng: np.random.Generator, rows: int, low: float = 1, high: float = 2, truth: Any = hidden_bump
+) -> Rows:
     x = rng.uniform(low, high, (rows, 1)) * rng.choice([-1, 1], (rows, 1))
-    return Rows(x, np.sin(2 * x) + np.exp(-4 * x**2) + NOISE * rng.normal(size=x.shape))
+    return Rows(x, truth(x) + NOISE * rng.normal(size=x.shape))
 
 
 @jax.jit(static_argnames="config")
@@ -98,6 +129,73 @@ def coverage(predict: Any, rng: np.random.Generator) -> dict[str, dict]:
     return found
 
 
+@jax.jit(static_argnames="config")
+def train_nets(key: jax.Array, net: jd.Net, data: Rows, training: Training, config: Config) -> Any:
+    _, learning_rate, spread = training
+
+    def train(key: jax.Array) -> Any:
+        first, second, third = jax.random.split(key, 3)
+        usual, last = jd.init(first, net, data.x)
+        wide = {"w": spread * usual["w"], "b": spread * jax.random.normal(second, (config.width,))}
+        start = jax.tree.map(lambda a, b: jnp.where(spread > 0, a, b), wide, usual), last
+        optimizer = optax.adam(optax.cosine_decay_schedule(learning_rate, config.updates))
+        options = {"optimizer": optimizer, "epochs": config.updates, "batch_size": config.rows}
+        return jd.train(third, net, start, data, **options)[0].params
+
+    return jax.vmap(train)(jax.random.split(key, config.nets))
+
+
+def judge(predict: Any, rng: np.random.Generator, truth: Any) -> dict[str, float]:
+    """The coverage of 90% intervals and the log-loss, from a mean and a variance for each row."""
+    found = {}
+    for region, bounds in {"at the data": (1, 2), "in the gap": (0, 0.5)}.items():
+        x, y = observe(rng, 500, *bounds, truth)
+        mean, variance = predict(x)
+        interval = jd.metrics.gaussian_interval(mean, variance, 0.9)
+        found[f"covered {region}, %"] = 100 * jd.metrics.interval_coverage(*interval, y)
+        found[f"log-loss {region}"] = -stats.norm.logpdf(y, mean, variance**0.5).mean()
+    return found
+
+
+def try_recipes(seed: int, truth: Any, config: Config) -> dict[str, dict]:
+    """Judge one net and several joined ones, for each activation and kind of training."""
+    key, data = jax.random.key(seed), observe(np.random.default_rng(seed), config.rows, truth=truth)
+    found = {}
+    for activation, (kind, training) in itertools.product(config.activations, TRAININGS.items()):
+        rate, head = jnp.array(training.rate), jd.Gaussian(NOISE)
+        net = jd.mlp(config.width, 1, rate=rate, activation=activation, head=head)
+        stacked = train_nets(key, net, data, training, config)
+        nets = [jax.tree.map(operator.itemgetter(n), stacked) for n in range(config.nets)]
+        for count in (1, config.nets):
+
+            def predict(x: Any, net: jd.Net = net, nets: list = nets[:count]) -> Any:
+                e = jd.join([jd.moment_ensemble(net, params, x) for params in nets])
+                return e.mean, e.variance
+
+            name = f"{activation}, {kind}, {count}"
+            found[name] = judge(predict, np.random.default_rng([seed, 1]), truth)
+    return found
+
+
+def compare_recipes(config: Config, results: harness.Results, parts: dict) -> None:
+    """The gap has no rows to validate on, so the last column comes from other functions."""
+    for seed in range(config.seeds):
+        for name, found in try_recipes(seed, hidden_bump, config).items():
+            results.add("recipe and nets", name, found)
+
+        def of_posterior(x: Any, seed: int = seed) -> Any:
+            moments = parts[seed, config.copies[0]]["posterior"]
+            mean, variance = (np.interp(x, GRID[:, 0], each) for each in moments)
+            return mean, variance + NOISE**2
+
+        found = judge(of_posterior, np.random.default_rng([seed, 1]), hidden_bump)
+        results.add("recipe and nets", "posterior", found)
+    for seed in range(100, 100 + config.trial_functions):
+        for name, found in try_recipes(seed, random_waves(seed), config).items():
+            loss = found["log-loss in the gap"]
+            results.add("recipe and nets", name, {"in other functions' gaps": loss})
+
+
 def measure(seed: int, copies: int, config: Config) -> dict:
     rng, (train_key, mask_key, chain_key) = (
         np.random.default_rng(seed),
@@ -141,6 +239,8 @@ def run(config: Config, results: harness.Results) -> None:
         for repair, covered in parts[seed, config.copies[0]]["coverage"].items():
             results.add("repair", repair, covered)
 
+    compare_recipes(config, results, parts)
+
     with results.figure("bands", columns=2) as axes:
         part = parts[0, config.copies[0]]
         for ax, method in zip(axes, ("dropout", "posterior"), strict=True):
@@ -152,6 +252,5 @@ def run(config: Config, results: harness.Results) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(
-        run, Config(), quick=Config(2, copies=(1,), width=5, updates=200, chains=1, draws=20)
-    )
+    few = {"nets": 2, "trial_functions": 1, "activations": ("tanh",), "chains": 1, "draws": 20}
+    harness.main(run, Config(), quick=Config(2, copies=(1,), width=5, updates=200, **few))

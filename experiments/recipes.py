@@ -52,6 +52,27 @@ def fit_with_adam(key: jax.Array, net: jd.Net, data: Rows, epochs: int) -> Any:
     )[0]
 
 
+def fit_for_best_length(
+    key: jax.Array, net: jd.Net, data: Splits, lengths: tuple[int, ...]
+) -> tuple[Any, int]:
+    """Train for each number of epochs, and keep the net of least validation error.
+
+    Dropout needs longer than a plain net does, so no one length is fair to both. Each length gets
+    a whole schedule, because a net that is stopped in the middle of one has not settled.
+    """
+    trained = [(fit_with_adam(key, net, data.train, epochs), epochs) for epochs in lengths]
+    x, y = data.validation
+    return min(trained, key=lambda each: error(predict(net, each[0], x), y))
+
+
+def tempered_loss(net: jd.Net, params: Any, data: Splits) -> dict[str, jax.Array]:
+    """The test log-loss at the validation rows' temperature, which forgives mere overconfidence."""
+    held, test = (jd.apply(net, params, rows.x) for rows in (data.validation, data.test))
+    temperature = jd.calibration.fit_temperature(held, data.validation.y)
+    probs = jd.calibration.apply_temperature(test, temperature)
+    return {"with a temperature": jd.metrics.nll(probs, data.test.y)}
+
+
 def predict(net: jd.Net, params: Any, x: Any) -> jax.Array:
     """The mean net's probabilities."""
     return jax.nn.softmax(jd.apply(net, params, x))
