@@ -79,8 +79,8 @@ def training(
     """Give a trainer its threads and its bar. An error or Ctrl-C stops all its nets at once."""
     shown = is_watched() if progress is None else progress
     bar = tqdm(total=1, delay=_PATIENCE, leave=False, disable=not shown, bar_format=_BAR)
-    # One small net cannot keep several cores busy.
-    with bar, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    # One small net cannot keep a core busy, as it also waits for Python and for its batches.
+    with bar, ThreadPoolExecutor(min(2 * (os.cpu_count() or 1), 8)) as pool:
         trainer = Trainer(examples, scaling, loss, learning_rate, pool, bar)
         try:
             yield trainer

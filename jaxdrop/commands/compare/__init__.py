@@ -10,8 +10,6 @@ import numpy as np
 
 from jaxdrop.checks import check_count, check_rate
 from jaxdrop.commands import Output, tables
-from jaxdrop.commands.compare.figures import draw
-from jaxdrop.commands.compare.story import Story
 from jaxdrop.commands.compare.units import Units
 from jaxdrop.commands.options import check_output, check_seed
 from jaxdrop.data import DATASETS, Dataset, Rows, center_and_scale, load, split
@@ -57,6 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Output:
     """Print the four parts of the report, and make its figures and its JSON file."""
+    # The other commands start sooner without these.
+    from jaxdrop.commands.compare.figures import draw
+    from jaxdrop.commands.compare.story import Story
+
     _check(options)
     if options.table is None:
         options.dataset = options.dataset or "digits"
