@@ -1,6 +1,6 @@
 """Does dropout make units more useful alone, less correlated and sparser, and the net sturdier?
 
-python experiments/coadaptation.py --out DIR    # about 1 minute on one core
+python experiments/coadaptation.py --out DIR    # about 7 minutes on one core
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Config:
     dataset: str = "mnist"
     rows: int = 20_000
     width: int = 256
-    epochs: int = 25
+    lengths: tuple[int, ...] = (25, 75, 150)
     seeds: int = 3
     removed: tuple[float, ...] = (0.0, 0.25, 0.5, 0.75, 0.9)
 
@@ -59,19 +59,21 @@ def error_without_units(key: jax.Array, weights: Any, test: Any, width: int, sha
 def run(config: Config, results: harness.Results) -> None:
     features = {}
     for seed in range(config.seeds):
-        train, _, test = recipes.splits(config.dataset, config.rows, seed)
+        data = recipes.splits(config.dataset, config.rows, seed)
         key, mask_key = jax.random.split(jax.random.key(seed))
-        x, y = jax.device_get(test)
+        x, y = jax.device_get(data.test)
         for name, rate in {"no dropout": 0, "dropout": 0.5}.items():
             net = recipes.lecture_net((config.width,) * 2, rate)
-            plain, weights = jd.mean_net(net, recipes.fit_with_adam(key, net, train, config.epochs))
+            params, epochs = recipes.fit_for_best_length(key, net, data, config.lengths)
+            plain, weights = jd.mean_net(net, params)
+            results.add("epochs chosen", name, {"epochs": epochs})
             for layer, units in enumerate(jd.activations(plain, weights, x)[1::2], start=1):
                 results.add("units", f"layer {layer}, {name}", describe_units(np.asarray(units), y))
             for change, images in changed_images(x, seed).items():
                 error = recipes.error(recipes.predict(plain, weights, images), y)
                 results.add("test error % when the data change", change, {name: error})
             for share in config.removed:
-                error = error_without_units(mask_key, weights, test, config.width, share)
+                error = error_without_units(mask_key, weights, data.test, config.width, share)
                 results.add("test error % by share of units removed", share, {name: error})
             features[name] = weights[0]["w"].T[:30]
 
@@ -83,4 +85,4 @@ def run(config: Config, results: harness.Results) -> None:
 
 
 if __name__ == "__main__":
-    harness.main(run, Config(), quick=Config("digits", 900, width=64, epochs=20, seeds=2))
+    harness.main(run, Config(), quick=Config("digits", 900, width=64, lengths=(20,), seeds=2))
