@@ -22,7 +22,7 @@ from jaxdrop.training.step import RowLoss
 from jaxdrop.training.train import train
 
 _PATIENCE = 3  # The bar appears after this many seconds.
-_BAR = "Fitting {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+_BAR = "Fitting {percentage:3.0f}%|{bar}| {elapsed}"
 
 
 @dataclasses.dataclass
