@@ -73,10 +73,11 @@ def contents(folder):
     [
         (FIT, "import", "numpy"),
         (FIT, "import", "sklearn"),
-        (FIT, "open", "temporary/jaxdrop"),
+        (FIT, "open", "table.csv"),
+        (["fit", ROOT / "tests/files/tables/typed.parquet", *FIT[2:]], "open", "temporary/jaxdrop"),
         (FIT, "os.chmod", ".partial"),
         (PREDICT, "import", "pandas"),
-        (COMPARE, "open", "temporary/jaxdrop"),
+        (COMPARE, "open", "table.csv"),
     ],
 )
 def test_ctrl_c_exits_with_130_and_changes_no_file(arguments, event, part, folder, python):

@@ -131,7 +131,10 @@ def test_too_many_features_and_useless_frames_are_refused():
 
 
 @pytest.mark.slow
-def test_an_interrupt_stops_every_net(monkeypatch):
+def test_an_interrupt_stops_every_net(monkeypatch, request):
+    # A background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     def interrupt(*_):
